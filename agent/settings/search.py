@@ -1,0 +1,7 @@
+"""Settings of knowledge search and web search."""
+
+from pydantic import BaseModel
+
+
+class SearchSettings(BaseModel):
+    pass

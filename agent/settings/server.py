@@ -1,0 +1,7 @@
+"""Settings of a deployed server."""
+
+from pydantic import BaseModel
+
+
+class ServerSettings(BaseModel):
+    pass
