@@ -1,0 +1,1 @@
+"""Tools: what they declare, how their calls are checked and approved, and how they run."""
