@@ -1,8 +1,8 @@
 """A model provider on loopback, which refuses what the real ones refuse.
 
-    with MockProvider() as provider:            # or MockProvider(reply_function, profile="deepseek")
+    with MockProvider() as provider:  # or MockProvider(reply_function, profile="deepseek")
         graph = build_agent(provider.model(), tools, settings=settings)
-        ...                                     # child processes get `provider.env()`
+        ...  # child processes get `provider.env()`
     assert provider.requests and not provider.rejections
 
 A reply function is that of `FunctionModel`, but sync: LangChain messages in, text or an `AIMessage`
