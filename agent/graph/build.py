@@ -50,7 +50,14 @@ def build_agent(
     journal = Journal(Database(settings), settings)
     saver = saver_on(journal)
     toolbox = Toolbox(tools)
-    memory = Memory(system_prompt or settings.system_prompt)
+    writer = utility_model or model
+    memory = Memory(
+        journal,
+        # A keyless stand-in says so, and is never asked for a summary or a profile.
+        utility_model=writer if getattr(writer, "is_language_model", True) else None,
+        system_prompt=system_prompt or settings.system_prompt,
+        tools=toolbox.tools,
+    )
     chat = Chat(model, settings, toolbox.tools)
     parts = Parts(settings, journal, saver, chat, toolbox, memory, on_attention)
 
