@@ -1,5 +1,7 @@
 """Short ways to address a graph."""
 
+import asyncio
+
 from langchain_core.messages import HumanMessage
 from langgraph.types import Command
 
@@ -30,3 +32,11 @@ async def statuses(graph, thread_id="t"):
     """The status of each call of a thread, in the order in which they were asked for."""
     entries = (await graph.threads.transcript(thread_id, limit=10_000)).entries
     return [entry.call.status for entry in entries if entry.call]
+
+
+async def eventually(check):
+    """The first true value of an async function."""
+    async with asyncio.timeout(30):
+        while not (value := await check()):
+            await asyncio.sleep(0.01)
+    return value
