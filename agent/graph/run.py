@@ -59,8 +59,8 @@ class Run:
             text = f"I stopped at the limit of {limit} rounds of tool calls, without finishing."
             self.reply = AIMessage(text, id=str(uuid.uuid4()))
             return
-        reply = await self.parts.memory.reply(self.parts.chat, self.state, config)
-        self.reply = fit_reply(reply, self.state)
+        asking = self.parts.memory.reply(self.parts.chat, self.state, config)
+        self.reply = fit_reply(await self.turn.before_deadline(asking), self.state)
 
     @property
     def has_direct_result(self) -> bool:

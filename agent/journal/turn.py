@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable
+from typing import TypeVar
 
 from agent import telemetry
 from agent.db import Conflict
@@ -12,6 +14,8 @@ from agent.journal.lease import Lease
 from agent.journal.state import ThreadState
 from agent.journal.store import Change, Journal
 from agent.journal.vocabulary import Phase
+
+T = TypeVar("T")
 
 
 class Turn:
@@ -61,12 +65,20 @@ class Turn:
     async def check(self) -> None:
         """Raise unless the run may go on to call a model or a tool."""
         if self.seconds_left <= 0:
-            limit = self.journal.settings.turn_timeout_seconds
-            raise TurnTimeout(f"The turn passed its limit of {limit:g} s. It can be resumed.")
+            raise self._timed_out()
         if time.monotonic() - self._lease.renewed_at > self.journal.settings.lease_seconds:
             async with self._one_commit_at_a_time:  # we were frozen, and may have been replaced
                 await self._catch_up()
         self._check_held()
+
+    async def before_deadline(self, work: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(self.seconds_left) as limit:
+                return await work
+        except TimeoutError:
+            if limit.expired():
+                raise self._timed_out() from None
+            raise
 
     async def release(self, wind_up: Change | None) -> None:
         """Give the thread back, if the turn did not end by itself."""
@@ -108,6 +120,10 @@ class Turn:
 
     async def _catch_up(self) -> None:
         self.state = await self.journal.load(self.state.thread_id, self.state)
+
+    def _timed_out(self) -> TurnTimeout:
+        limit = self.journal.settings.turn_timeout_seconds
+        return TurnTimeout(f"The turn passed its limit of {limit:g} s. It can be resumed.")
 
     def _check_held(self) -> None:
         if not self.is_held:

@@ -141,7 +141,7 @@ class Decider:
         decisions = _decisions_in(answer)
         if len(decisions) != len(calls):
             raise InvalidInput(f"Resume with {_SHAPE}: {len(calls)} needed, one for each action.")
-        grants = {decision.get("type") for decision in decisions} & {"approve", "edit"}
+        grants = {str(decision.get("type")) for decision in decisions} & {"approve", "edit"}
         if not is_bound and grants & self._decided_before:
             raise StaleDecision(
                 "This could be a repeat of the decision given earlier in this turn, so it must say "

@@ -7,7 +7,7 @@ from typing import Any
 
 import pydantic
 import pydantic.v1
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, Tool
 
 from agent.text import shortened
 
@@ -38,6 +38,8 @@ def validator_for(tool: BaseTool) -> Callable[[Arguments], Arguments]:
     The normal form is what we hash, so that "12" and 12, or a default spelled out, are known for
     the same call.
     """
+    if isinstance(tool, Tool) and tool.args_schema is None:  # takes one string, by any name
+        return _json_schema_validator({"minProperties": 1, "maxProperties": 1})
     offered = tool.tool_call_schema
     if isinstance(offered, dict):
         return _json_schema_validator(offered)
