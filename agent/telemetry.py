@@ -15,6 +15,7 @@ logger = logging.getLogger("turnkeep")
 class Event(NamedTuple):
     name: str
     fields: dict[str, Any]
+    level: int
 
 
 Listener = Callable[[Event], None]
@@ -34,7 +35,7 @@ def emit(name: str, level: int = logging.DEBUG, /, **fields: Any) -> None:
         logger.log(level, "%s %s", name, " ".join(f"{k}={v!r}" for k, v in fields.items()))
     for listener in _listeners:
         try:
-            listener(Event(name, fields))
+            listener(Event(name, fields, level))
         except Exception:
             logger.exception("A telemetry listener failed on %s", name)
 

@@ -11,7 +11,7 @@ from tests.support.world import World
 
 
 class Proxy:
-    """Forwards to Postgres. Once armed, it hangs up rather than pass on the next INSERT's answer."""
+    """Forwards to Postgres. Once armed, it hangs up rather than pass on an INSERT's answer."""
 
     def __init__(self, port):
         self._port = port

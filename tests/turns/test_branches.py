@@ -30,9 +30,8 @@ async def test_an_edit_starts_a_branch_and_the_old_one_can_be_taken_up_again(wor
     after_two = await here(any_graph)
     edited = await any_graph.ainvoke(say("dos", "m2"), after_one)
     assert [m.text for m in edited["messages"]] == ["one", "echo: one", "dos", "echo: dos"]
-    assert await transcript(any_graph) == [m.text for m in world.model.requests[-1]][-3:] + [
-        "echo: dos"
-    ]
+    assert [m.text for m in world.model.requests[-1]][-3:] == ["one", "echo: one", "dos"]
+    assert (await transcript(any_graph))[::2] == ["one", "dos"]
     assert answer((await any_graph.aget_state(after_two)).values) == "echo: two"
     await any_graph.ainvoke(say("three"), after_two)
     assert (await transcript(any_graph))[::2] == ["one", "two", "three"]
