@@ -58,6 +58,7 @@ def chat(thread_id: str | None, user_id: str | None) -> None:
             if text := input("you> ").strip():
                 session.talk({"messages": [HumanMessage(text)]})
     show(f"\nTo go on: turnkeep chat --thread {session.thread_id}", dim=True)
+    run_sync(session.agent.memory.settle())
 
 
 class _Session:

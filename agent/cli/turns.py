@@ -76,7 +76,11 @@ async def run_and_report(
     agent: Agent, given: Any, thread_id: str, user_id: str | None = None, *, as_json: bool
 ) -> None:
     """For commands that ask nothing: say what the turn came to, or what it waits for."""
-    end = await run_turn(agent, given, thread_id, user_id, quiet=as_json)
+    _report(await run_turn(agent, given, thread_id, user_id, quiet=as_json), thread_id, as_json)
+    await agent.memory.settle()  # the process is about to end, and a summary may be under way
+
+
+def _report(end: TurnEnd, thread_id: str, as_json: bool) -> None:
     if as_json:
         status = "waiting" if end.interrupts else "answered"
         pending = [{"id": i.id, "value": i.value} for i in end.interrupts]

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, ClassVar
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import generate_from_stream
@@ -22,6 +22,7 @@ _REFUND = re.compile("refund|money back|退款|退钱", re.I)
 _TICKET = re.compile("ticket|broken|damaged|complain|工单|投诉|坏了", re.I)
 _SEARCH = re.compile(r"(?:(search|搜索)|(recall|回忆))[\s:：]*(.+)", re.I | re.S)
 _ANY_TOOL = re.compile(r"call ([\w-]+)\s*(\{.*\})?\s*", re.S)
+_FROM_THE_SYSTEM = "[From the system"
 
 _LABEL = {"en": "[rule-based model] ", "zh": "[规则模型] "}
 _HELP = {
@@ -36,6 +37,8 @@ _HELP = {
 class RuleBasedModel(BaseChatModel):
     """Picks a tool by keywords and repeats its result. Each answer says what it comes from."""
 
+    is_language_model: ClassVar[bool] = False
+    """So it is never asked for a summary, a profile or a verdict."""
     tool_names: Sequence[str] = ()
 
     @property
@@ -57,14 +60,15 @@ class RuleBasedModel(BaseChatModel):
         )
         text = messages[asked_at].text
         results = [m for m in messages[asked_at:] if isinstance(m, ToolMessage)]
-        use = _next_call(text, results)
+        is_news = text.startswith(_FROM_THE_SYSTEM)
+        use = None if is_news else _next_call(text, results)
         if use and use[0] in self.tool_names:
             call = {"name": use[0], "args": json.dumps(use[1]), "id": uuid.uuid4().hex, "index": 0}
             yield ChatGenerationChunk(message=AIMessageChunk(content="", tool_call_chunks=[call]))
             return
         language = "zh" if _CHINESE.search(text) else "en"
-        answer = _LABEL[language] + (results[-1].text if results else _HELP[language])
-        for word in re.findall(r"\S+\s*", answer):
+        answer = text.splitlines()[-1] if is_news else results[-1].text if results else None
+        for word in re.findall(r"\S+\s*", _LABEL[language] + (answer or _HELP[language])):
             yield ChatGenerationChunk(message=AIMessageChunk(content=word))
 
 

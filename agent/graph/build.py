@@ -14,7 +14,7 @@ from agent.db import Database
 from agent.errors import ConfigurationError
 from agent.graph.compiled import Agent
 from agent.graph.nodes import NODES, Node
-from agent.graph.parts import AttentionHook, Parts
+from agent.graph.parts import AttentionHook, Parts, Recipe
 from agent.graph.run import RUN_IN_CONFIG, Run
 from agent.graph.snapshots import Saver
 from agent.graph.state import Output, State
@@ -22,6 +22,7 @@ from agent.journal.store import Journal
 from agent.memory import Memory
 from agent.providers import Chat
 from agent.settings import Settings
+from agent.tools.effects import as_tool
 from agent.tools.toolbox import Toolbox, ToolLike
 
 
@@ -47,6 +48,8 @@ def build_agent(
             f"The model is a LangChain chat model, not {type(model).__name__}."
         )
     settings = settings or Settings()
+    tools = [as_tool(tool) for tool in tools]
+    recipe = Recipe(model, tools, system_prompt or settings.system_prompt, utility_model)
     journal = Journal(Database(settings), settings)
     saver = saver_on(journal)
     toolbox = Toolbox(tools)
@@ -59,7 +62,7 @@ def build_agent(
         tools=toolbox.tools,
     )
     chat = Chat(model, settings, toolbox.tools)
-    parts = Parts(settings, journal, saver, chat, toolbox, memory, on_attention)
+    parts = Parts(settings, journal, saver, chat, toolbox, memory, on_attention, recipe)
 
     builder = StateGraph(State, output_schema=Output)
     for node, destinations in NODES.items():

@@ -52,6 +52,18 @@ class _Held(Exception):
     """The answer depends on a turn that is still running."""
 
 
+def refuse_while_waiting(state: ThreadState) -> None:
+    """A new message must not sweep away an approval that can still be given."""
+    waiting = state.calls_with(Status.AWAITING_APPROVAL)
+    if state.phase is Phase.WAITING and not any(call.has_expired for call in waiting):
+        named = ", ".join(f"{call.tool} (call {call.key})" for call in waiting)
+        raise ApprovalPending(
+            f"Thread {state.thread_id!r} is waiting for an approval of {named}. Decide it or "
+            "cancel the turn; the new message was not stored.",
+            [approvals.action_request(call, state) for call in waiting],
+        )
+
+
 class Gate:
     """Admits one request. After a collision, or a wait, it judges the thread afresh."""
 
@@ -185,15 +197,8 @@ class Gate:
             arrival = Arrival([m for m in [arrival.resent.message] if m])
         if is_held:
             self._wait_or_refuse()
-        waiting = state.calls_with(Status.AWAITING_APPROVAL)
-        if state.phase is Phase.WAITING and not fork and not any(c.has_expired for c in waiting):
-            pending = [approvals.action_request(call, state) for call in waiting]
-            named = ", ".join(f"{call.tool} (call {call.key})" for call in waiting)
-            raise ApprovalPending(
-                f"Thread {state.thread_id!r} is waiting for an approval of {named}. Decide it or "
-                "cancel the turn; the new message was not stored.",
-                pending,
-            )
+        if not fork:
+            refuse_while_waiting(state)
         return await self._open(state, arrival, known)
 
     def _wait_or_refuse(self) -> None:

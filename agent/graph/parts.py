@@ -1,9 +1,12 @@
 """What all the runs of one agent share."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool
 
 from agent import telemetry
 from agent.background import call_hook
@@ -34,6 +37,15 @@ class Attention(NamedTuple):
 AttentionHook = Callable[[Attention], Awaitable[object] | object]
 
 
+class Recipe(NamedTuple):
+    """What `build_agent` was given, so that the same agent can be built on other storage."""
+
+    model: BaseChatModel
+    tools: Sequence[BaseTool]
+    system_prompt: str | None
+    utility_model: BaseChatModel | None
+
+
 @dataclass(frozen=True)
 class Parts:
     settings: Settings
@@ -43,6 +55,7 @@ class Parts:
     toolbox: Toolbox
     memory: Memory
     on_attention: AttentionHook | None
+    recipe: Recipe
 
     async def call_for_attention(self, committed: Draft) -> None:
         state = committed.state

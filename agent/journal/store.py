@@ -27,6 +27,8 @@ class Journal:
         self.database = database
         self.settings = settings
         self.leases = Leases(database, settings.lease_seconds)
+        self.erasures = 0
+        """Threads erased through this object, for those who cache what came from a thread."""
         self._cache: OrderedDict[str, ThreadState] = OrderedDict()
         self._cache_lock = threading.Lock()
 
@@ -83,6 +85,7 @@ class Journal:
         statement = delete(threads).where(threads.c.thread_id == thread_id)
         erased = await self.database.write(lambda c: c.execute(statement).rowcount, slow=True)
         self._remember(ThreadState(thread_id))
+        self.erasures += 1
         return erased > 0
 
     def _remember(self, state: ThreadState) -> None:

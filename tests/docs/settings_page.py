@@ -31,7 +31,9 @@ def render():
 def _meaning(name, field):
     aliases = field.validation_alias
     names = aliases.choices if isinstance(aliases, AliasChoices) else filter(None, [aliases])
-    others = [n.upper() for n in names if n.lower() not in (name, f"turnkeep_{name}") or n.isupper()]
+    others = [
+        n.upper() for n in names if n.lower() not in (name, f"turnkeep_{name}") or n.isupper()
+    ]
     others = [n for n in others if not n.startswith("TURNKEEP_") and n not in field.description]
     also = f" Also read from `{'`, `'.join(others)}`." if others else ""
     return field.description.replace("|", "\\|") + also
