@@ -1,0 +1,12 @@
+from .case_files import DESK_CASES as DESK_CASES
+from .case_files import read_cases as read_cases
+from .cases import Case as Case
+from .comparison import Comparison as Comparison
+from .metrics import intent_metrics as intent_metrics
+from .records import CaseResult as CaseResult
+from .records import Run as Run
+from .records import Thresholds as Thresholds
+from .runner import evaluate as evaluate
+from .runner import resume as resume
+from .runs import Runs as Runs
+from .sandbox import Conversation as Conversation
