@@ -117,7 +117,7 @@ class ToolUse(BaseModel):
 
 class CaseResult(Case):
     intent: str
-    calls: list[ToolUse] = []
+    calls: list[ToolUse]
     answer: str | None = None
     error: str | None = None
     """Why the case could not be run to its end."""

@@ -92,7 +92,7 @@ class Sandbox:
         return conversation
 
     async def _refusal(self, thread_id: str) -> Command[Any]:
-        """What still waits is a tool's own question, or a repeat of a real call that is in doubt."""
+        """What still waits is a tool's own question, or the repeat of a real call in doubt."""
         waiting = await self.agent.calls.list(
             thread_id=thread_id, status=Status.AWAITING_APPROVAL, limit=None
         )
@@ -131,7 +131,7 @@ def _unguarded(tool: BaseTool) -> BaseTool:
 
 
 def _stand_in(tool: BaseTool) -> BaseTool:
-    """A tool that looks the same to the model and checks its arguments, but has none of its code."""
+    """A tool that looks the same to the model and checks its arguments, but does nothing."""
     metadata = tool.metadata or {}
     result = metadata.get("simulated_result", SIMULATED_RESULT)
 
