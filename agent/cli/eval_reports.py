@@ -1,5 +1,6 @@
 """How `turnkeep eval` prints runs and comparisons."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ _VERDICTS = {True: "passed", False: "FAILED", None: "undecided"}
 @contextmanager
 def progress_display() -> Iterator[Callable[["Progress"], None]]:
     """On standard error: one line that is rewritten, or in a log a line every few seconds."""
-    is_terminal = click.get_text_stream("stderr").isatty()
+    is_terminal = sys.stderr.isatty()
     shown_at: float | None = None
 
     def update(progress: "Progress") -> None:

@@ -130,7 +130,7 @@ async def resume_command(
             open_agent(),
             (await Runs().info(run_id)).id,
             judge=_named_model(judge_model),
-            classifier=classifier and _named_classifier(classifier),
+            classifier=_named_classifier(classifier) if classifier else None,
             concurrency=concurrency,
             on_progress=on_progress,
         )

@@ -85,8 +85,8 @@ def compare(run: Run, baseline: Run, tolerance: float = TOLERANCE) -> Comparison
         "answered": check(lambda case: case.error is None),
         "quality": _measure(
             pairs,
-            lambda case: case.scores and sum(case.scores.values),
-            lambda case: case.scores and thresholds.are_met_by(case.scores),
+            lambda case: sum(case.scores.values) if case.scores else None,
+            lambda case: thresholds.are_met_by(case.scores) if case.scores else None,
             tolerance * _SCORE_RANGE,
             points_per_unit=_CRITERIA,
         ),
