@@ -11,7 +11,7 @@ import click
 from agent.cli.common import json_option, limit_option, open_agent, runs_async
 from agent.cli.eval_reports import progress_display, show_case, show_comparison, show_run, show_runs
 from agent.cli.output import show, show_json
-from agent.errors import ConfigurationError, InvalidInput, NotFound
+from agent.errors import ConfigurationError, NotFound, RunError
 from agent.evals import DESK_CASES, Comparison, Run, Runs, Thresholds, read_cases
 from agent.evals.comparison import TOLERANCE
 from agent.evals.records import RunStatus
@@ -177,7 +177,7 @@ async def _report(
         show()
         show_comparison(comparison)
     if not is_completed:
-        raise InvalidInput(f"Run {run.id} is {run.status}. First error: {run.cases[0].error}")
+        raise RunError(f"Run {run.id} is {run.status}. First error: {run.cases[0].error}")
     if run.summary.passed / run.total < fail_under:
         show(f"{run.summary.passed} of {run.total} passed: under {fail_under:g}.", err=True)
         sys.exit(WORSE)

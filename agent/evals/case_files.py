@@ -21,6 +21,7 @@ MAX_FILE_BYTES = 64 * 2**20
 _COLUMNS = tuple(Case.model_fields)
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
+_ONE_A_LINE = "Write one case on each line, with no list around them."
 
 Located = Iterator[tuple[str, dict[str, Any]]]
 
@@ -86,9 +87,11 @@ def _json_lines(text: str) -> Located:
             fields = json.loads(content)
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", error)
-            raise InvalidInput(f"line {line}: not one whole JSON object ({reason}).") from None
+            raise InvalidInput(
+                f"line {line}: not one whole JSON object ({reason}). {_ONE_A_LINE}"
+            ) from None
         if not isinstance(fields, dict):
-            raise InvalidInput(f"line {line}: not a JSON object. Write one case on each line.")
+            raise InvalidInput(f"line {line}: not a JSON object. {_ONE_A_LINE}")
         columns = [_column(name) for name in fields]
         _check_columns(columns, line)
         yield f"line {line}", _known(columns, list(fields.values()))
@@ -145,12 +148,12 @@ def _header(text: str) -> tuple[int, str, list[str]]:
 
 def _turns_in(cell: str, line: int) -> Any:
     """Several turns are a JSON list in one cell."""
-    if not re.fullmatch(r'\s*\[\s*["“{].*\]\s*', cell, re.S):
+    if not re.fullmatch(r"""\s*\[\s*["'“{].*\]\s*""", cell, re.S):
         return cell
     try:
         return json.loads(cell, strict=False)
     except (ValueError, RecursionError):
         raise InvalidInput(
             f"line {line}: 'input' looks like a list of turns, but is not valid JSON. "
-            'Write ["first", "second"], with straight quotes.'
+            'Write ["first", "second"], with straight double quotes.'
         ) from None
