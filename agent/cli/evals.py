@@ -150,10 +150,6 @@ def _named_model(name: str | None) -> Any:
 
 
 def _named_classifier(name: str) -> Any:
-    from agent.settings import Settings
-
-    if name == "model" and Settings().model is None:
-        raise ConfigurationError("--classifier model needs a language model: set TURNKEEP_MODEL.")
     if ":" not in name:
         return name
     sys.path.append(str(Path.cwd()))  # an installed command does not look in the project's folder

@@ -42,6 +42,8 @@ class Examiner:
         labels = sorted({case.expected_intent for case in self.cases if case.expected_intent})
         self._classifier: Classifier
         if classifier == "model":
+            if not is_language_model(recipe.model):
+                raise ConfigurationError("Only a language model can classify: set TURNKEEP_MODEL.")
             if not labels:
                 raise ConfigurationError("No case has an expected_intent for the model to pick.")
             self._classifier = ModelClassifier(Chat(recipe.model, parts.settings), labels).classify
@@ -128,6 +130,10 @@ class Examiner:
         expected = set(case.expected_tools)
         started = {call.tool for call in conversation.calls if call.started}
         return expected <= started and not (started - expected) & self._sandbox.acting_tools
+
+
+def is_language_model(model: BaseChatModel) -> bool:
+    return getattr(model, "is_language_model", True)
 
 
 def _describe(model: BaseChatModel) -> str:

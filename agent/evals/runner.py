@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 
-from agent.desk.rule_model import RuleBasedModel
 from agent.errors import ConfigurationError, InvalidInput
 from agent.evals.case_files import read_cases
 from agent.evals.cases import Case, checked_cases
-from agent.evals.examiner import ClassifierChoice, Examiner
+from agent.evals.examiner import ClassifierChoice, Examiner, is_language_model
 from agent.evals.recorder import Recorder, planned_cases
 from agent.evals.records import CaseResult, Run, Thresholds
 from agent.evals.runs import Runs
@@ -111,7 +110,7 @@ def _judge_model(agent: Agent, judge: BaseChatModel | bool) -> BaseChatModel | N
     if judge is not True:
         return judge or None
     model = agent.parts.recipe.utility_model or agent.parts.recipe.model
-    return None if isinstance(model, RuleBasedModel) else model
+    return model if is_language_model(model) else None
 
 
 async def _work_through(
