@@ -22,5 +22,7 @@ for stack in options.stack or ["turnkeep", "stock"]:
     for name, count in result.violations.items():
         print(f"  {name}: {count}", flush=True)
     is_clean = not any(result.violations.values())
-    is_sound &= (is_clean and result.acknowledged > size[0] * 0.9) if stack == "turnkeep" else not is_clean
+    is_sound &= (
+        (is_clean and result.acknowledged > size[0] * 0.9) if stack == "turnkeep" else not is_clean
+    )
 sys.exit(not is_sound)

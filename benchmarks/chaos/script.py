@@ -26,7 +26,9 @@ class Provider:
         if not (parts := _QUESTION.fullmatch(asked[-1].text)):
             return "The user had a number of payments made."  # a request for a summary
         name, last_acknowledged = parts.groups()
-        if last_acknowledged != "None" and answer(last_acknowledged) not in [m.text for m in messages]:
+        if last_acknowledged != "None" and answer(last_acknowledged) not in [
+            m.text for m in messages
+        ]:
             self.stale.add(name)
         if isinstance(messages[-1], ToolMessage):
             if "unknown" not in messages[-1].text:

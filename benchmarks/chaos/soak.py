@@ -45,10 +45,14 @@ async def soak(stack: str, turns: int, turns_per_fault: int, seed: int) -> Resul
         clients = [Client(thread, [w.port for w in workers], log, seed) for thread in threads]
         faults = Faults(workers, postgres, redis, seed)
         try:
-            await asyncio.gather(*(worker.start(sets_up=worker is workers[0]) for worker in workers))
+            await asyncio.gather(
+                *(worker.start(sets_up=worker is workers[0]) for worker in workers)
+            )
             await asyncio.gather(
                 _each(clients, lambda client: client.talk(_TURNS_PER_THREAD)),
-                faults.inflict(lambda: log.finished, len(threads) * _TURNS_PER_THREAD, turns_per_fault),
+                faults.inflict(
+                    lambda: log.finished, len(threads) * _TURNS_PER_THREAD, turns_per_fault
+                ),
             )
             acknowledged = sum(map(len, log.acknowledged.values()))
             transcripts = dict(zip(threads, await _each(clients, Client.last_word), strict=True))
