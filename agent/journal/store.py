@@ -82,8 +82,16 @@ class Journal:
 
     async def erase(self, thread_id: str) -> bool:
         """Remove a thread and all that refers to it. False if there was none."""
-        statement = delete(threads).where(threads.c.thread_id == thread_id)
-        erased = await self.database.write(lambda c: c.execute(statement).rowcount, slow=True)
+
+        def remove(connection: Connection) -> int:
+            from agent.retrieval import forget_threads  # numpy is slow to import
+
+            named = threads.c.thread_id == thread_id
+            # A user's index spans threads, so no cascade reaches the terms that this one added.
+            forget_threads(connection, connection.scalars(select(threads.c.key).where(named)).all())
+            return connection.execute(delete(threads).where(named)).rowcount
+
+        erased = await self.database.write(remove, slow=True)
         self._remember(ThreadState(thread_id))
         self.erasures += 1
         return erased > 0

@@ -1,4 +1,4 @@
-"""Soak turnkeep and the stock stack. Fails if turnkeep breaks a promise, or the checker is blind."""
+"""Soak turnkeep and the stock stack. Fails if ours breaks a promise, or the checker is blind."""
 
 import argparse
 import asyncio
