@@ -16,7 +16,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import PregelTask, StateSnapshot, StateUpdate
 from pydantic import TypeAdapter
 
-from agent import telemetry
+from agent import otel, telemetry
 from agent.background import iterate_sync, run_sync
 from agent.errors import InvalidInput
 from agent.graph.gate import Admission, Gate
@@ -71,6 +71,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
         config = ensure_config(self.config, config)
         request = read_config(config, settings)
         read_input(request, input, settings)
+        otel.export_if_configured()
         with telemetry.span("turn", thread_id=request.thread_id):
             async with self._admitted(request, config) as (admission, run):
                 stops = options.get("interrupt_before") or options.get("interrupt_after")

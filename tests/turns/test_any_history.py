@@ -13,7 +13,9 @@ from tests.support.models import check_history
 from tests.support.talk import on, say
 from tests.support.world import World
 
-TEXTS = st.sampled_from(["hi", "!look & !look", "!ticket", "!mail N", "!look & !mail N then !refund N"])
+TEXTS = st.sampled_from(
+    ["hi", "!look & !look", "!ticket", "!mail N", "!look & !mail N then !refund N"]
+)
 INDEX = st.integers(0, 40)
 STEPS = st.one_of(
     st.tuples(st.just("say"), TEXTS, st.sampled_from(["exit", "sync"])),
@@ -80,8 +82,12 @@ class Thread:
         """A user approves; an operator refuses every repeat."""
         for asked in (await self.graph.aget_state(on(self.id))).interrupts:
             requests = asked.value["action_requests"]
-            verdicts = [{"type": "approve" if r["approver"] == "user" else "reject"} for r in requests]
-            await self.graph.ainvoke(Command(resume={asked.id: {"decisions": verdicts}}), self._config())
+            verdicts = [
+                {"type": "approve" if r["approver"] == "user" else "reject"} for r in requests
+            ]
+            await self.graph.ainvoke(
+                Command(resume={asked.id: {"decisions": verdicts}}), self._config()
+            )
 
     async def cancel(self):
         await self.graph.threads.cancel(self.id)
@@ -101,7 +107,11 @@ class Thread:
         if state.next != ("execute_tools",):  # there, the window waits for the last result
             check_history(said)
             assert said[len(said) - len(window) :] == window
-        ran = [c for c in await self.graph.calls.list(thread_id=self.id) if c.effect == "once" and c.attempts]
+        ran = [
+            c
+            for c in await self.graph.calls.list(thread_id=self.id)
+            if c.effect == "once" and c.attempts
+        ]
         assert len({(c.tool, c.arguments_hash) for c in ran}) == len(ran)
         assert len(ran) == self.world.count("mail") + self.world.count("refund")
 
