@@ -1,0 +1,263 @@
+"""Writes checkpoints: as a rule in one statement, which holds only what is new."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from sqlalchemy import Connection, select
+
+from agent.checkpoint.compression import compress
+from agent.checkpoint.gathering import Gatherer
+from agent.checkpoint.queries import Head, value_id
+from agent.checkpoint.stored import Body, Write, slot_of, to_data
+from agent.checkpoint.values import Encoder, Node
+from agent.db import Conflict, Rows
+from agent.db.inserts import insert_rows
+from agent.db.schema.checkpoints import CHECKPOINT, VALUE, WRITE, checkpoint_threads, checkpoints
+from agent.db.schema.journal import threads
+from agent.db.sql import upsert
+from agent.journal.draft import new_token
+from agent.journal.store import Journal
+from agent.text import checked_id
+
+THREAD_KEY = "__turnkeep_thread_key"
+"""In `configurable`: the key of the thread's row. If that row is gone, a put is dropped."""
+
+_TIPS_PER_THREAD = 64
+Row = dict[str, Any]
+
+
+class Tip(NamedTuple):
+    """The last checkpoint of a namespace, whose unchanged channels the next one reuses."""
+
+    id: str | None
+    versions: ChannelVersions
+    channels: dict[str, Node]
+
+
+_NO_CHECKPOINT = Tip(None, {}, {})
+
+
+@dataclass(slots=True)
+class Known:
+    """What this process knows of a thread. If that is out of date, the schema refuses the put."""
+
+    thread: int
+    generation: int
+    digests: set[bytes] = field(default_factory=set)
+    tips: dict[str, Tip] = field(default_factory=dict)
+
+    def set_tip(self, ns: str, tip: Tip) -> None:
+        if len(self.tips) > _TIPS_PER_THREAD:  # each call of a subgraph has its own namespace
+            self.tips = {}
+        self.tips[ns] = tip
+
+
+class Writer:
+    def __init__(self, journal: Journal, serde: SerializerProtocol, gatherer: Gatherer) -> None:
+        self._database = journal.database
+        self._limit = journal.settings.cached_threads
+        self._serde = serde
+        self._gatherer = gatherer
+        self._known: OrderedDict[str, Known] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _splits(self) -> bool:
+        # A cipher gives other bytes each time, so no item would ever be shared.
+        return self._serde.dumps_typed("probe") == self._serde.dumps_typed("probe")
+
+    def saw_latest(self, head: Head, versions: ChannelVersions, digests: Iterable[bytes]) -> None:
+        stored = head.stored
+        known = self._known_as(stored.thread_id, stored.thread, head.generation)
+        if stored.ns:
+            known.digests.update(digests)
+        else:
+            known.digests = set(digests)
+        known.set_tip(stored.ns, Tip(stored.id, dict(versions), stored.body.channels))
+
+    def saw_none(self, thread_id: str, ns: str) -> None:
+        if known := self._known.get(thread_id):
+            known.set_tip(ns, _NO_CHECKPOINT)
+
+    async def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> None:
+        given = config["configurable"]
+        ns, parent_id = given.get("checkpoint_ns", ""), given.get("checkpoint_id")
+        metadata = get_checkpoint_metadata(config, metadata)
+        versions = dict(checkpoint["channel_versions"])
+        bookkeeping = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
+        body = Body(
+            parent_id,
+            self._serde.dumps_typed(bookkeeping),
+            self._serde.dumps_typed(metadata),
+            {},
+            list(metadata.get("counters_since_delta_snapshot") or ()),
+            (metadata.get("parents") or {}).get(""),
+        )
+        known = self._known_for(config)
+        tip = known.tips.get(ns) if known else None
+        # Any other checkpoint may be stored already, and then this one replaces it.
+        follows_tip = tip is not None and tip.id == parent_id and checkpoint["id"] > (tip.id or "")
+
+        def rows(encoder: Encoder, trusts_known: bool) -> list[Row]:
+            old = tip if tip and trusts_known else _NO_CHECKPOINT
+            for channel, value in checkpoint["channel_values"].items():
+                has_version = old.versions.get(channel, ()) == versions.get(channel)
+                if has_version and channel in old.channels and channel not in new_versions:
+                    body.channels[channel] = old.channels[channel]
+                    encoder.has_references = True
+                else:
+                    body.channels[channel] = encoder.encode(value)
+            run_id = metadata.get("run_id")
+            return [_row(CHECKPOINT, ns, checkpoint["id"], "", to_data(body), run_id)]
+
+        if known := await self._store(config, rows, known if follows_tip else None):
+            known.set_tip(ns, Tip(checkpoint["id"], versions, body.channels))
+
+    async def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str,
+    ) -> None:
+        given = config["configurable"]
+        at = (WRITE, given.get("checkpoint_ns", ""), given["checkpoint_id"])
+        run_id = config.get("metadata", {}).get("run_id") or given.get("run_id")
+        indexed = {WRITES_IDX_MAP.get(w[0], index): w for index, w in enumerate(writes)}
+
+        def rows(encoder: Encoder, _: bool) -> list[Row]:
+            return [
+                _row(
+                    *at,
+                    slot_of(task_id, i),
+                    to_data(Write(task_path, c, encoder.encode(v))),
+                    run_id,
+                )
+                for i, (c, v) in indexed.items()
+            ]
+
+        if indexed:
+            await self._store(config, rows, self._known_for(config) if min(indexed) >= 0 else None)
+
+    async def _store(
+        self,
+        config: RunnableConfig,
+        make_rows: Callable[[Encoder, bool], list[Row]],
+        known: Known | None,
+    ) -> Known | None:
+        """`known` is given if the rows replace none. Returns None if the thread was erased."""
+        given = config["configurable"]
+        thread_id, key = str(given["thread_id"]), given.get(THREAD_KEY)
+        if known:
+            encoder = Encoder(self._serde, self._splits, key, known.digests)
+            rows = _placed(make_rows(encoder, True), encoder, known.thread, known.generation)
+            with suppress(Conflict):
+                await self._database.insert(Rows(checkpoints, rows, skip_existing=True))
+                return self._landed(known, encoder)
+        checked_id(thread_id, "thread id")
+        encoder = Encoder(self._serde, self._splits, key, ())
+        rows = make_rows(encoder, False)
+        if key and not given.get("checkpoint_id"):  # as a rule the thread's first checkpoint
+            with suppress(Conflict):
+                first = Rows(checkpoints, _placed(rows, encoder, key, 0))
+                await self._database.insert(new_checkpoint_thread(key), first)
+                return self._landed(self._known_as(thread_id, key, 0), encoder)
+        place = await self._database.write(lambda c: _write(c, thread_id, key, rows, encoder))
+        return self._landed(self._known_as(thread_id, *place), encoder) if place else None
+
+    def _landed(self, known: Known, encoder: Encoder) -> Known:
+        if encoder.new:
+            known.digests.update(encoder.new)
+            self._gatherer.remember(encoder.new)
+        return known
+
+    def _known_for(self, config: RunnableConfig) -> Known | None:
+        given = config["configurable"]
+        known = self._known.get(thread_id := str(given["thread_id"]))
+        if known is None or given.get(THREAD_KEY, known.thread) != known.thread:
+            return None
+        with self._lock, suppress(KeyError):
+            self._known.move_to_end(thread_id)
+        return known
+
+    def _known_as(self, thread_id: str, thread: int, generation: int) -> Known:
+        with self._lock:
+            known = self._known.pop(thread_id, None)
+            if known is None or (known.thread, known.generation) != (thread, generation):
+                known = Known(thread, generation)
+            self._known[thread_id] = known
+            if len(self._known) > self._limit:
+                self._known.popitem(last=False)
+        return known
+
+
+def new_checkpoint_thread(thread: int, generation: int = 0) -> Rows:
+    row = {"thread": thread, "token": new_token(), "generation": generation}
+    return Rows(checkpoint_threads, [row])
+
+
+def lock_thread(connection: Connection, *conditions: Any) -> int | None:
+    """Keep a thread from being erased. Erasure starts at this row, so starting here as well
+    rules out a deadlock with it."""
+    query = select(threads.c.key).where(*conditions).with_for_update(read=True, key_share=True)
+    return connection.scalar(query)
+
+
+def _row(kind: int, ns: str, id: str, slot: str, data: bytes, run_id: object = None) -> Row:
+    run_id = str(run_id) if run_id else None
+    return {"kind": kind, "ns": ns, "id": id, "slot": slot, "data": data, "run_id": run_id}
+
+
+def _placed(rows: list[Row], encoder: Encoder, thread: int, generation: int) -> list[Row]:
+    """The rows in their thread, followed by the values that they add."""
+    place = {"thread": thread, "generation": generation if encoder.has_references else None}
+    values = (_row(VALUE, "", value_id(d), "", compress(v)) for d, v in encoder.new.items())
+    return [*(row | place for row in rows), *(row | {"thread": thread} for row in values)]
+
+
+def _write(
+    connection: Connection, thread_id: str, key: int | None, rows: list[Row], encoder: Encoder
+) -> tuple[int, int] | None:
+    """The way that assumes nothing. Returns the thread's key and its generation."""
+    if key is None:
+        insert_rows(connection, Rows(threads, [{"thread_id": thread_id}], skip_existing=True))
+    named = threads.c.thread_id == thread_id if key is None else threads.c.key == key
+    thread = lock_thread(connection, named)
+    if thread is None:
+        return None
+    insert_rows(connection, new_checkpoint_thread(thread)._replace(skip_existing=True))
+    current = select(checkpoint_threads.c.generation).where(checkpoint_threads.c.thread == thread)
+    generation = connection.execute(current.with_for_update(read=True)).scalar_one()
+    placed = _placed(rows, encoder, thread, generation)
+    # A checkpoint, an error or an interrupt replaces its like. Of other writes the first stands.
+    replacing = [r for r in placed if r["kind"] == CHECKPOINT or r["slot"].startswith("-")]
+    if len(replacing) < len(placed):
+        insert_rows(connection, Rows(checkpoints, placed, skip_existing=True))
+    if replacing:
+        insert = upsert(connection, checkpoints)
+        changed = {name: insert.excluded[name] for name in ("data", "run_id", "generation")}
+        keys = list(checkpoints.primary_key)
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=keys, set_=changed), replacing
+        )
+    return thread, generation
