@@ -21,7 +21,7 @@ def load_page(
     connection: Connection, gatherer: Gatherer, wanted: Sequence[Stored]
 ) -> list[tuple[Stored, Parts]]:
     """These checkpoints with their writes and parts, except any that were deleted meanwhile."""
-    loaded = {}
+    loaded: dict[tuple[int, str, str], tuple[Stored, Parts]] = {}
     with transaction(connection, snapshot=True):
         for (thread, ns), group in groupby(sorted(wanted, key=_namespace), _namespace):
             ids = rows.id.in_([stored.id for stored in group])

@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, literal_column, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, literal_column, select, tuple_
 
 from agent.checkpoint.compression import decompress
 from agent.checkpoint.stored import Body, Stored, Write, from_data
@@ -82,8 +82,8 @@ def read_checkpoints(
     connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[Stored]:
     """Newest first, without their writes."""
-    query: Select[Any] = _CHECKPOINTS.where(*conditions).limit(limit)
-    return [Stored(*row[:4], Body(*from_data(row.data))) for row in connection.execute(query)]
+    found = connection.execute(_CHECKPOINTS.where(*conditions).limit(limit))
+    return [Stored(name, key, ns, id, Body(*from_data(data))) for name, key, ns, id, data in found]
 
 
 def listed_after(last: Stored) -> ColumnElement[bool]:

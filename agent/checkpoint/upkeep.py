@@ -116,7 +116,7 @@ def sweep_values(connection: Connection, thread: int) -> None:
 
 def _lock_generation(connection: Connection, thread: int) -> int | None:
     query = select(checkpoint_threads.c.generation).where(checkpoint_threads.c.thread == thread)
-    return connection.scalar(query.with_for_update())
+    return connection.execute(query.with_for_update()).scalar()
 
 
 def _by_key(found: Iterable[Stored]) -> dict[Key, Stored]:

@@ -220,7 +220,7 @@ def lock_thread(connection: Connection, *conditions: Any) -> int | None:
     """Keep a thread from being erased. Erasure starts at this row, so starting here as well
     rules out a deadlock with it."""
     query = select(threads.c.key).where(*conditions).with_for_update(read=True, key_share=True)
-    return connection.scalar(query)
+    return connection.execute(query).scalar()
 
 
 def _row(kind: int, ns: str, id: str, slot: str, data: bytes, run_id: object = None) -> Row:
