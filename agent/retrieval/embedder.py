@@ -9,6 +9,7 @@ import numpy as np
 
 from agent import telemetry
 from agent.background import call_hook
+from agent.breaker import Breaker, BreakerOpen
 from agent.retrieval.records import Embedded
 from agent.retrieval.vectors import Floats, is_same_model, quantized
 from agent.settings import Settings
@@ -36,6 +37,7 @@ class Embedder:
         self._embeddings = embeddings
         self._settings = settings
         self._probe = b""
+        self._breaker = Breaker("query embedding")
 
     async def passages(self, texts: Sequence[str]) -> Embedded:
         """Vectors for as many of the texts as come before the first failure."""
@@ -59,9 +61,12 @@ class Embedder:
     async def query(self, text: str) -> QueryVector:
         seconds = self._settings.embedding_query_timeout_seconds
         try:
-            async with asyncio.timeout(seconds):
-                probe = await self.probe()
-                (vector,) = await self._call("embed_query", well_formed(text), 1, seconds)
+            with self._breaker.attempt():
+                async with asyncio.timeout(seconds):
+                    probe = await self.probe()
+                    (vector,) = await self._call("embed_query", well_formed(text), 1, seconds)
+        except BreakerOpen:
+            raise EmbeddingFailed("the embedding model's breaker is open") from None
         except TimeoutError:
             raise _failure(f"gave no answer in {seconds:g} s") from None
         if len(vector) != len(probe):
@@ -78,8 +83,7 @@ class Embedder:
 
     async def _call(self, method: str, argument: Any, count: int, seconds: float) -> Floats:
         try:
-            # The sync form: the default async one would hold up the process's exit if it hung.
-            answer = await call_hook(getattr(self._embeddings, method), argument, timeout=seconds)
+            answer = await call_hook(self._method(method), argument, timeout=seconds)
             rows = np.atleast_2d(np.asarray(answer, np.float32))
         except TimeoutError:
             raise _failure(f"gave no answer in {seconds:g} s") from None
@@ -88,6 +92,17 @@ class Embedder:
         if rows.ndim != 2 or len(rows) != count or not rows.size or not np.isfinite(rows).all():
             raise _failure("did not give one vector for each text")
         return rows
+
+    def _method(self, name: str) -> Any:
+        """The async form, which can be cancelled, if the model has its own.
+
+        The inherited one runs on a pool where a hung call would hold up the process's exit.
+        """
+        from langchain_core.embeddings import Embeddings
+
+        inherited = getattr(Embeddings, f"a{name}")
+        has_own = getattr(type(self._embeddings), f"a{name}", inherited) is not inherited
+        return getattr(self._embeddings, f"a{name}" if has_own else name)
 
 
 def _failure(what: str) -> EmbeddingFailed:

@@ -125,5 +125,6 @@ class Block:
 
     def postings(self) -> Postings:
         sizes = np.diff((self._heads & _LOW).astype(np.intp), prepend=0)
-        terms: Postings = np.repeat(self._heads & ~np.uint64(_LOW), sizes)
-        return terms | self._slots.astype(np.uint64) << 8 | self._counts
+        terms = np.repeat(self._heads & ~np.uint64(_LOW), sizes)
+        postings: Postings = terms | self._slots.astype(np.uint64) << 8 | self._counts
+        return postings
