@@ -12,10 +12,12 @@ from agent.settings.redis import RedisSettings
 from agent.settings.search import SearchSettings
 from agent.settings.server import ServerSettings
 from agent.settings.turns import TurnSettings
+from agent.settings.web import WebSettings
 
 
 class Settings(
     ServerSettings,
+    WebSettings,
     SearchSettings,
     MemorySettings,
     ModelSettings,

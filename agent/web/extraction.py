@@ -1,0 +1,57 @@
+"""The title and main text of a downloaded page."""
+
+import re
+from typing import NamedTuple
+
+from agent.text import shortened, well_formed
+from agent.web.http import WebFailure
+
+# Indexing more at once would hold SQLite's write lock, and so every turn, for too long.
+MAX_PAGE_CHARS = 300_000
+TITLE_CHARS = 150
+_HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
+READABLE_TYPES = _HTML_TYPES | {"text/plain", "text/markdown", "text/csv", "application/json"}
+_MEDIA_TYPE = re.compile(r"[a-z]{1,12}/[a-z0-9.+-]{1,30}")
+# Control characters, and the tag characters that a model reads and a person cannot see.
+_INVISIBLE = re.compile("[\x00-\x08\x0d-\x1f\x7f-\x9f\U000e0000-\U000e007f]")
+
+
+class Page(NamedTuple):
+    url: str
+    """Where the redirects ended."""
+    title: str
+    text: str
+    cut: int
+    """Characters at the end that were left out."""
+
+
+def media_type(content_type: str) -> str:
+    found = _MEDIA_TYPE.match(content_type.strip().lower())
+    return found[0] if found else "of an unknown type"
+
+
+def extract(url: str, content_type: str, body: bytes) -> Page:
+    """Blocks: call it on a thread."""
+    import trafilatura  # slow to import
+    from trafilatura.settings import Document
+    from w3lib.encoding import html_to_unicode
+
+    # As a browser does. trafilatura would guess, whatever the page declares.
+    _, text = html_to_unicode(content_type, body, url=url)
+    title = ""
+    if media_type(content_type) in _HTML_TYPES:
+        found = trafilatura.bare_extraction(text, include_comments=False, with_metadata=True)
+        page = found if isinstance(found, Document) else Document()
+        title, text = page.title or "", page.text or ""
+    if not (text := _visible(text).strip()):
+        raise WebFailure("it has no text; it may need JavaScript")
+    cut = max(len(text) - MAX_PAGE_CHARS, 0)
+    return Page(url, one_line(title, TITLE_CHARS), text[:MAX_PAGE_CHARS], cut)
+
+
+def one_line(text: str, limit: int) -> str:
+    return shortened(_visible(" ".join(text.split())), limit)
+
+
+def _visible(text: str) -> str:
+    return _INVISIBLE.sub("", well_formed(text))
