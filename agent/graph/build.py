@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
@@ -33,15 +34,17 @@ def build_agent(
     settings: Settings | None = None,
     system_prompt: str | None = None,
     utility_model: BaseChatModel | None = None,
+    embeddings: Embeddings | None = None,
     on_attention: AttentionHook | None = None,
     checkpointer: Saver | None = None,
     store: BaseStore | None = None,
 ) -> Agent:
     """A compiled graph whose turns are durable. Nothing is opened until it first runs.
 
-    `utility_model` writes summaries and profiles; by default `model` does. `on_attention` is
-    called when a call needs a person. `checkpointer` replaces ours for snapshots only: the journal
-    stays in `settings.database_url`. `store` is for tools that ask for one.
+    `utility_model` writes summaries and profiles; by default `model` does. With `embeddings`, the
+    built-in `recall` tool also searches by meaning. `on_attention` is called when a call needs a
+    person. `checkpointer` replaces ours for snapshots only: the journal stays in
+    `settings.database_url`. `store` is for tools that ask for one.
     """
     if not hasattr(model, "ainvoke"):
         raise ConfigurationError(
@@ -52,15 +55,16 @@ def build_agent(
     recipe = Recipe(model, tools, system_prompt or settings.system_prompt, utility_model)
     journal = Journal(Database(settings), settings)
     saver = saver_on(journal)
-    toolbox = Toolbox(tools)
-    writer = utility_model or model
     memory = Memory(
         journal,
-        # A keyless stand-in says so, and is never asked for a summary or a profile.
-        utility_model=writer if getattr(writer, "is_language_model", True) else None,
-        system_prompt=system_prompt or settings.system_prompt,
-        tools=toolbox.tools,
+        *filter(None, [checkpointer, saver]),
+        model=model,
+        utility_model=utility_model,
+        embeddings=embeddings,
+        system_prompt=recipe.system_prompt,
+        tools=tools,
     )
+    toolbox = Toolbox(memory.tools)
     chat = Chat(model, settings, toolbox.tools)
     parts = Parts(settings, journal, saver, chat, toolbox, memory, on_attention, recipe)
 

@@ -1,10 +1,17 @@
 """What the model is shown of a thread, and what is remembered beyond it.
 
-`tokens` and `excerpts` measure and cut, `window` chooses messages, and `prompts` builds a request.
-`summaries`, `profiles` and `recall` each keep one kind of memory, and `upkeep` runs them off the
-answer's path. `memory` is the way in.
+    requests    `tokens` and `excerpts` measure and cut, `window` chooses, `prompts` assembles
+    summaries   `summaries`, written by the `scribe`
+    profiles    `extraction` finds `facts`, and `profiles` stores and shows them
+    recall      `indexing` feeds the index, and `ranking` turns hits into a `recollection`
+    background  `upkeep` starts `jobs`, which carry on from `bookmarks`
+
+`memory` is the way in.
 """
 
+from agent.memory.facts import Fact
 from agent.memory.memory import Memory
+from agent.memory.recollection import Recollection
+from agent.memory.summaries import Episode
 
-__all__ = ["Memory"]
+__all__ = ["Episode", "Fact", "Memory", "Recollection"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
@@ -15,7 +15,7 @@ from agent.journal.messages import Stored, calls_of
 from agent.journal.state import ThreadState
 from agent.memory.excerpts import excerpts
 from agent.memory.notes import Notes
-from agent.memory.tokens import PER_MESSAGE, as_text, count_tokens
+from agent.memory.tokens import PER_MESSAGE, as_text, count_tokens, message_tokens
 from agent.memory.window import fitted, grouped
 from agent.tools.notices import ledger_notice
 
@@ -24,6 +24,7 @@ _SUMMARY_HEADING = (
 )
 _LEFT_OUT = "Some earlier messages are left out of this request, for its size."
 _CALLS_LEFT_OUT = " Among them are calls that you have made already: "
+_CARRY_ON = "[From the system, not the user] Carry on, and tell the user what is new, if anything."
 _BETWEEN_SECTIONS = "\n\n"
 _SECTIONS = 5  # besides the system prompt
 _OMISSION_TOKENS = 100
@@ -60,6 +61,11 @@ class Prompts:
             else:
                 said.append(stored)
                 sizes.append(size)
+        if said and isinstance(said[-1].message, AIMessage):
+            # Providers refuse a request that ends with the assistant, or take it as a prefill.
+            prompt = HumanMessage("\n".join(filter(None, [_CARRY_ON, _notice(state, said)])))
+            said.append(Stored(0, prompt))
+            sizes.append(message_tokens(prompt))
         # What changes least comes first, for providers' prompt caches.
         summary = state.summary and f"{_SUMMARY_HEADING}\n{state.summary}"
         standing = [_BETWEEN_SECTIONS.join(instructions), profile, summary]

@@ -23,6 +23,21 @@ class MemorySettings(BaseModel):
     summary_wait_seconds: float = Field(
         2, ge=0, description="How long a finished run waits for its summary, which then goes on."
     )
+    learn_profiles: bool = Field(
+        True, description="Whether the utility model notes what users say about themselves."
+    )
+    profile_tokens: int = Field(
+        1000,
+        ge=0,
+        description="The most of a profile that a request holds; corrections and new facts first.",
+    )
+    quiet_seconds: float = Field(
+        60, gt=0, description="After this long with no turn, a thread is indexed and learned from."
+    )
+    recall: bool = Field(True, description="Whether the model gets the `recall` tool.")
+    recall_chars: int = Field(
+        4000, ge=200, le=100_000, description="The passages that one recall returns."
+    )
 
     @model_validator(mode="after")
     def _leave_something_to_summarize(self) -> Self:

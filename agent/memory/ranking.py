@@ -1,0 +1,137 @@
+"""From the index's hits to dated passages.
+
+An answer often shares no word with the question that it follows, so each message lends part of
+its score to those around it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, pairwise
+from typing import Any
+
+from sqlalchemy import Connection, text
+
+from agent.db.schema.journal import journal, threads
+from agent.journal.vocabulary import Kind
+from agent.memory.indexing import text_in
+from agent.memory.recollection import Line, Recalled, Recollection, day_of
+from agent.retrieval import Hit, excerpt
+from agent.retrieval.scoring import pairs
+
+HITS = 200
+_LENDERS = 100
+# The part of a score that goes to each of the two messages before, itself, and the two after.
+_LENT = (0.2, 0.3, 1, 0.4, 0.2)
+_CHARS_PER_CANDIDATE = 60
+_NEIGHBOUR_CHARS = 500
+_CHUNKS_PER_MESSAGE = 2
+
+Place = tuple[int, int]
+"""A thread's key, and a position in its journal."""
+_Adjacent = Mapping[Place, set[Place]]
+
+
+def _neighbour(side: str, skipped: int) -> str:
+    return (
+        "(SELECT n.seq FROM turnkeep_journal n WHERE n.thread = j.thread"
+        f" AND n.seq {side} j.seq AND n.live AND n.kind IN ('user', 'assistant')"
+        f" AND n.content <> '' ORDER BY n.seq {'DESC' if side == '<' else 'ASC'}"
+        f" LIMIT 1 OFFSET {skipped})"
+    )
+
+
+_AROUND = ", ".join(
+    [_neighbour("<", 1), _neighbour("<", 0), "j.seq", _neighbour(">", 0), _neighbour(">", 1)]
+)
+_RECORD = [journal.c[n] for n in ("thread", "seq", "at", "kind", "message_id", "content", "extras")]
+_THREAD_ID = "(SELECT t.thread_id FROM turnkeep_threads t WHERE t.key = j.thread) AS thread_id"
+
+
+def _records_at(places: Iterable[Place], columns: str) -> str:
+    return (
+        f"SELECT {columns} FROM {pairs(set(places))} CROSS JOIN turnkeep_journal j"
+        " WHERE j.thread = pair.column1 AND j.seq = pair.column2"
+    )
+
+
+def passages_for(
+    connection: Connection, hits: Sequence[Hit], query: str, chars: int, before: Place | None
+) -> list[Recalled]:
+    """The best passages that fit in `chars`; from the thread of `before`, only earlier ones."""
+
+    def is_earlier(place: Place) -> bool:
+        return before is None or place[0] != before[0] or place < before
+
+    found: dict[Place, list[Hit]] = defaultdict(list)
+    for hit in hits:
+        if hit.thread and hit.seq and is_earlier((hit.thread, hit.seq)):
+            found[hit.thread, hit.seq].append(hit)
+    if not found:
+        return []
+    scores, adjacent = _after_lending(connection, {p: own[0].score for p, own in found.items()})
+    ranked = sorted(filter(is_earlier, scores), key=lambda p: (scores[p], p), reverse=True)
+    # The best match leads, even where a crowd of weak ones have lent each other more.
+    ranked = list(dict.fromkeys([next(iter(found)), *ranked]))[: chars // _CHARS_PER_CANDIDATE]
+    columns = ", ".join([*(f"j.{column.name}" for column in _RECORD), _THREAD_ID])
+    statement = text(_records_at(ranked, columns)).columns(*_RECORD, threads.c.thread_id)
+    rows = {(row.thread, row.seq): row for row in connection.execute(statement)}
+
+    lines: dict[Place, Line] = {}
+    room = chars
+    for place in filter(rows.__contains__, ranked):
+        row = rows[place]
+        # Each summary carries over the one before, so a second would mostly repeat the first.
+        if row.kind == Kind.SUMMARY and any(line.role == row.kind for line in lines.values()):
+            continue
+        line = Line(row.kind, _shown(text_in(row), found.get(place, []), query, chars // 3))
+        if line.text and len(str(line)) < room and line not in lines.values():
+            lines[place] = line
+            room -= len(str(line)) + 1
+    while len(str(Recollection(passages := _joined(lines, adjacent, rows)))) > chars:
+        lines.popitem()  # for the dates
+    return passages
+
+
+def _after_lending(
+    connection: Connection, own: Mapping[Place, float]
+) -> tuple[dict[Place, float], _Adjacent]:
+    scores = defaultdict(float, own)
+    adjacent: dict[Place, set[Place]] = defaultdict(set)
+    query = _records_at(islice(own, _LENDERS), f"j.thread, j.kind, {_AROUND}")
+    for thread, kind, *around in connection.exec_driver_sql(query):
+        if kind == Kind.SUMMARY:
+            continue
+        lender = thread, around[len(around) // 2]
+        for seq, part in zip(around, _LENT, strict=True):
+            if seq and (thread, seq) != lender:
+                scores[thread, seq] += part * own[lender]
+        for one, other in pairwise((thread, seq) for seq in around if seq):
+            adjacent[one].add(other)
+            adjacent[other].add(one)
+    return scores, adjacent
+
+
+def _shown(whole: str, hits: Sequence[Hit], query: str, most_chars: int) -> str:
+    """The parts of a message that match; of one that is only a neighbour, its start."""
+    spans = sorted((hit.start, hit.stop) for hit in hits[:_CHUNKS_PER_MESSAGE])
+    spans = spans or [(0, _NEIGHBOUR_CHARS)]
+    shown = excerpt(" … ".join(whole[start:stop] for start, stop in spans), query, most_chars)
+    opening = "… " if whole[: spans[0][0]].strip() and not shown.startswith("…") else ""
+    closing = " …" if whole[spans[-1][1] :].strip() and not shown.endswith("…") else ""
+    return opening + shown + closing
+
+
+def _joined(
+    lines: Mapping[Place, Line], adjacent: _Adjacent, rows: Mapping[Place, Any]
+) -> list[Recalled]:
+    """Each line takes in the lesser ones that were said right before and after it, that day."""
+    left = dict(lines)
+    passages = []
+    while left:
+        best = next(iter(left))
+        row = rows[best]
+        near = [p for p in adjacent[best] if p in left and day_of(rows[p].at) == day_of(row.at)]
+        passages.append(
+            Recalled(row.thread_id, row.at, [left.pop(p) for p in sorted([best, *near])])
+        )
+    return passages
