@@ -78,6 +78,11 @@ def read_head(
     return None
 
 
+def read_token(connection: Connection, thread_id: str) -> int | None:
+    of_thread = checkpoint_threads.c.thread == key_of(thread_id)
+    return connection.execute(select(checkpoint_threads.c.token).where(of_thread)).scalar()
+
+
 def read_checkpoints(
     connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[Stored]:

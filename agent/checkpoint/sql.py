@@ -92,6 +92,9 @@ class SqlSaver(BaseCheckpointSaver[Any]):
         await self._writer.put_writes(config, writes, task_id, task_path)
         self._changed(thread_id, ns)
 
+    async def flush(self) -> None:
+        """Wait until Redis, if there is one, has been told of all puts. Nothing depends on it."""
+
     def _changed(self, thread_id: str, ns: str) -> None:
         """Called after each write to a namespace."""
 
