@@ -36,6 +36,7 @@ from agent.langgraph_internals import (
     ensure_config,
 )
 from agent.memory import Memory
+from agent.ratelimit import RateLimiter
 from agent.tools.approvals import pending_interrupts
 
 _STEPS_PER_ROUND = 6
@@ -45,8 +46,10 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
     """What `build_agent` returns. Sync methods run the async ones on a background loop."""
 
     def __init__(self, *, parts: Parts, **graph: Any) -> None:
+        limiter: RateLimiter | None = graph.pop("limiter", None)  # a copy shares the counts
         super().__init__(**graph)
         self.parts = parts
+        self.limiter = limiter or RateLimiter(parts.settings, parts.journal.database.name)
 
     @property
     def threads(self) -> Threads:
@@ -60,10 +63,6 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
     def memory(self) -> Memory:
         return self.parts.memory
 
-    def for_server(self) -> "Agent":
-        """The graph to name in langgraph.json, where the server brings the checkpointer."""
-        return self.copy({"checkpointer": None})
-
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
@@ -72,6 +71,8 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
         request = read_config(config, settings)
         read_input(request, input, settings)
         otel.export_if_configured()
+        if settings.rate_limit and not request.is_from_server:  # which counts before it queues
+            await self.count_run(request)
         with telemetry.span("turn", thread_id=request.thread_id):
             async with self._admitted(request, config) as (admission, run):
                 stops = options.get("interrupt_before") or options.get("interrupt_after")
@@ -86,13 +87,21 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
                     graph_input = None if start_at else run.show()
                     options["durability"] = options.get("durability") or _default(request)
                 config = self._run_config(config, request, saver, resuming=bool(start_at))
-                config["configurable"][RUN_IN_CONFIG] = run
+                # A tool that reads its config gets the thread's user, not the client's claim.
+                config["configurable"] |= {RUN_IN_CONFIG: run, "user_id": run.state.user_id}
                 chunks: Any = super().astream(graph_input, config, **options)
                 async with aclosing(chunks):
                     async for chunk in chunks:
                         yield chunk
                 run.paused_at = run.next_node
                 run.state.last_checkpoint = saver and saver.latest
+
+    async def count_run(self, request: Request) -> None:
+        """Count a run towards the rate limits, or raise `RateLimited`."""
+        # An operator who works through a queue of decisions is not the load that limits are for.
+        if request.messages or not request.caller.is_operator:
+            user_id = request.user_id or (await self.parts.journal.load(request.thread_id)).user_id
+            await self.limiter.count_run(user_id, request.thread_id)
 
     @asynccontextmanager
     async def _admitted(
@@ -117,9 +126,9 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
 
     def _saver_for(self, request: Request, config: RunnableConfig) -> Saver | None:
         """None for a stateless run of the server."""
-        saver = config["configurable"].get(CONFIG_KEY_CHECKPOINTER) or self.checkpointer
-        if isinstance(saver, BaseCheckpointSaver):
-            return saver
+        for saver in (config["configurable"].get(CONFIG_KEY_CHECKPOINTER), self.checkpointer):
+            if isinstance(saver, BaseCheckpointSaver):
+                return saver
         return None if request.is_from_server else self.parts.saver
 
     def _resolve_checkpointer(self, config: RunnableConfig) -> Saver | None:

@@ -16,6 +16,7 @@ from langgraph.constants import END
 from langgraph.types import Command
 
 from agent.errors import ConfigurationError, InvalidInput
+from agent.graph.callers import identify
 from agent.journal.messages import fit_to_store, message_columns
 from agent.langgraph_internals import CONFIG_KEY_TASK_ID
 from agent.settings import Settings
@@ -23,7 +24,6 @@ from agent.text import checked_id, shortened
 from agent.tools.approvals import Caller
 from agent.tools.arguments import hash_of
 
-OPERATOR_PERMISSION = "operator"
 _SHAPE = '{"messages": [{"role": "user", "content": "..."}]}'
 
 
@@ -57,19 +57,16 @@ def read_config(config: RunnableConfig, settings: Settings) -> Request:
     thread_id = _optional_id(given.get("thread_id"), "thread id")
     if thread_id is None:
         raise InvalidInput('A thread id is needed: pass {"configurable": {"thread_id": "..."}}.')
-    caller = _caller(given)
-    user_id = _optional_id(given.get("user_id"), "user id")
-    if caller.is_signed_in:
-        user_id = caller.name  # from the token, whatever the client's config says
-    run_id = given.get("run_id") or config.get("metadata", {}).get("run_id")
     is_from_server = "graph_id" in given
+    caller, user_id = identify(given, is_from_server)
+    run_id = given.get("run_id") or config.get("metadata", {}).get("run_id")
     # The server has applied the client's multitask strategy, so a run that it starts is to run.
     on_busy = given.get("on_busy", "wait" if is_from_server else settings.on_busy)
     if on_busy not in ("wait", "reject"):
         raise InvalidInput(f'on_busy is "wait" or "reject", not {on_busy!r}.')
     return Request(
         thread_id,
-        user_id,
+        _optional_id(user_id, "user id"),
         caller,
         _optional_id(run_id, "run id"),
         _optional_id(given.get("checkpoint_id"), "checkpoint id"),
@@ -80,17 +77,6 @@ def read_config(config: RunnableConfig, settings: Settings) -> Request:
 
 def _optional_id(value: object, what: str) -> str | None:
     return None if value is None or not str(value).strip() else checked_id(value, what)
-
-
-def _caller(configurable: Mapping[str, Any]) -> Caller:
-    user = configurable.get("langgraph_auth_user")
-    identity = getattr(user, "identity", None)
-    # Studio's user is the developer, whom the server has admitted by other means.
-    if not identity or type(user).__name__ == "StudioUser":
-        return Caller()
-    permissions = configurable.get("langgraph_auth_permissions") or ()
-    name = checked_id(identity, "user id")
-    return Caller(name, is_signed_in=True, is_operator=OPERATOR_PERMISSION in permissions)
 
 
 def read_input(request: Request, value: Any, settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """The names in langgraph.json. The server imports this file under several names: keep it thin."""
 
-from agent.server.shipped import checkpointer, graph
+from agent.server import serve
+from agent.server.shipped import desk
 
-__all__ = ["checkpointer", "graph"]
+graph, checkpointer, auth, app = serve(desk)

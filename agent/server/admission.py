@@ -1,0 +1,66 @@
+"""Refusals that are made before the server queues a run.
+
+Once queued, a run can only fail: the client has had its 200, the thread is marked "error", and
+with `interrupt` or `rollback` the run before it is cancelled. So what is certain to be refused is
+refused here, with a status of its own. The gate still has the last word.
+"""
+
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from langgraph.types import Command
+
+from agent.errors import StaleDecision
+from agent.graph.arrival import look_up, sort_out
+from agent.graph.compiled import Agent
+from agent.graph.gate import refuse_while_waiting
+from agent.graph.request import Request, read_config, read_input
+from agent.journal.draft import Draft
+from agent.journal.state import ThreadState
+from agent.journal.vocabulary import Phase
+from agent.tools.approvals import Decider
+
+
+async def screen_run(agent: Agent, run: Mapping[str, Any]) -> None:
+    """`run` is what the server hands to a `create_run` handler."""
+    settings, given = agent.parts.settings, run["kwargs"]
+    # What the server will add to the client's config. A stateless run has no thread yet.
+    added = {"thread_id": run.get("thread_id") or uuid.uuid4(), "graph_id": run["assistant_id"]}
+    request = read_config({"configurable": given["config"]["configurable"] | added}, settings)
+    read_input(request, _input_of(given), settings)
+    state = await agent.parts.journal.load(request.thread_id)
+    if state.phase is Phase.WAITING and not await _may_fork(agent, request):
+        await _screen_on_waiting_thread(agent, request, state)
+    if settings.rate_limit is not False:
+        await agent.count_run(request)
+
+
+def _input_of(given: Mapping[str, Any]) -> Any:
+    if command := given.get("command"):
+        update = command.get("update")
+        update = [tuple(pair) for pair in update] if isinstance(update, list) else update
+        return Command(update=update, resume=command.get("resume"), goto=command.get("goto") or ())
+    return given.get("input")
+
+
+async def _may_fork(agent: Agent, request: Request) -> bool:
+    """Naming the latest checkpoint is no fork. With a foreign checkpointer, only the gate knows."""
+    if request.checkpoint_id is None:
+        return False
+    at = {"thread_id": request.thread_id, "checkpoint_ns": ""}
+    latest = await agent.parts.saver.aget_tuple({"configurable": at})
+    return latest is None or latest.checkpoint["id"] != request.checkpoint_id
+
+
+async def _screen_on_waiting_thread(agent: Agent, request: Request, state: ThreadState) -> None:
+    if request.messages:
+        known = await agent.parts.journal.database.read(lambda c: look_up(c, state, request))
+        if not sort_out(request, state, known, None).resent:
+            refuse_while_waiting(state)
+    elif request.resume is not None and not request.cancels:
+        # On a draft that is thrown away. What is stale depends on checkpoints, which the gate has.
+        with suppress(StaleDecision):
+            decider = Decider(Draft(state), request.caller, agent.parts.toolbox)
+            decider.apply(request.resume, frozenset())
