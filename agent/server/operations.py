@@ -94,18 +94,21 @@ class Operations:
             await self._started(self._run_here(visitor, thread_id, resume), thread_id)
 
     async def erase_thread(self, visitor: Visitor, thread_id: str) -> None:
-        """The server keeps messages too, with its runs; a foreign checkpointer leaves us ours."""
-        if _is_server_id(thread_id):
-            await visitor.ask_server("DELETE", f"/threads/{thread_id}")
-        await self._agent.threads.delete(thread_id)
+        await _erase_on_server(visitor, thread_id)
+        await self._agent.threads.delete(thread_id)  # a foreign checkpointer has not
 
     async def erase_user(self, visitor: Visitor, user_id: str) -> None:
+        # The server may have threads with no journal yet, and threads that name no owner.
+        thread_ids: list[str] = []
         search = {"metadata": {OWNER: user_id}, "select": ["thread_id"], "limit": _PAGE}
-        while found := await visitor.ask_server("POST", "/threads/search", search):
-            for thread in found:
-                await self.erase_thread(visitor, thread["thread_id"])
-        for info in await self._agent.threads.list(user_id=user_id, limit=None):
-            await self.erase_thread(visitor, info.thread_id)
+        while found := await visitor.ask_server(
+            "POST", "/threads/search", search | {"offset": len(thread_ids)}
+        ):
+            thread_ids += [thread["thread_id"] for thread in found]
+        known = await self._agent.threads.list(user_id=user_id, limit=None)
+        for thread_id in {*thread_ids, *(info.thread_id for info in known)}:
+            await _erase_on_server(visitor, thread_id)
+        await self._agent.memory.erase_user(user_id)
 
     async def _run_on_server(self, visitor: Visitor, thread_id: str, resume: Any) -> None:
         thread = await visitor.ask_server("GET", f"/threads/{thread_id}")
@@ -136,6 +139,12 @@ class Operations:
         task.add_done_callback(ended)
         if await settled(task, _WAIT_SECONDS):
             task.result()
+
+
+async def _erase_on_server(visitor: Visitor, thread_id: str) -> None:
+    """It keeps messages too, with its threads and runs."""
+    if _is_server_id(thread_id):
+        await visitor.ask_server("DELETE", f"/threads/{thread_id}")
 
 
 def _reopen(draft: Draft) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, RootModel
 from sqlalchemy import select
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -76,6 +76,8 @@ class Routes:
             self._route("GET", "/calls", self._calls),
             self._route("POST", "/calls/{key}/decide", self._decide),
             self._route("POST", "/calls/{key}/resolve", self._resolve),
+            self._route("GET", "/users/{user_id:path}/profile", self._profile),
+            self._route("PATCH", "/users/{user_id:path}/profile", self._correct_profile),
             self._route("DELETE", "/users/{user_id:path}", self._erase_user),
         ]
 
@@ -98,7 +100,10 @@ class Routes:
             is_up = True
         except StorageError:
             is_up = False
-        breakers = {b.name: b.state for b in [self._agent.limiter.breaker]}
+        guards = (
+            (parts.saver.breaker, self._agent.limiter.breaker) if parts.settings.redis_url else ()
+        )
+        breakers = {breaker.name: breaker.state for breaker in guards if breaker}
         is_whole = all(state == "closed" for state in breakers.values())
         status = "down" if not is_up else "ok" if is_whole else "degraded"
         report = {"status": status, "database": "up" if is_up else "down", "breakers": breakers}
@@ -134,6 +139,15 @@ class Routes:
         resolution = read_fields(_Resolution, await read_body(request))
         await self._operations.resolve(visitor, entry, **dict(resolution))
         return (await self._call(request, visitor))._asdict()
+
+    async def _profile(self, request: Request, visitor: Visitor) -> Any:
+        return await self._agent.memory.profile(_user(request, visitor))
+
+    async def _correct_profile(self, request: Request, visitor: Visitor) -> Any:
+        user_id = _user(request, visitor)
+        changes = read_fields(RootModel[dict[str, str | None]], await read_body(request))
+        await self._agent.memory.correct_profile(user_id, changes.root)
+        return await self._profile(request, visitor)
 
     async def _erase_user(self, request: Request, visitor: Visitor) -> None:
         await self._operations.erase_user(visitor, _user(request, visitor))

@@ -52,6 +52,7 @@ def requests_about(chat, checkpoint_id):
         ("POST", f"/turnkeep/calls/{key}/decide", {"type": "reject"}),
         ("POST", f"/turnkeep/calls/{key}/resolve", {"happened": True}),
         ("GET", f"/turnkeep/users/{chat.user}/profile", None),
+        ("PATCH", f"/turnkeep/users/{chat.user}/profile", {"name": "Bob"}),
         ("DELETE", f"/turnkeep/users/{chat.user}", None),
         ("GET", f"/turnkeep/console/thread?thread_id={chat.id}", None),
     ]
@@ -82,7 +83,7 @@ async def test_listings_hold_only_ones_own(alice, server):
 
 async def test_every_route_wants_a_token(server):
     paths = server.request("GET", "/openapi.json").json()["paths"]
-    public = ("/ok", "/info", "/metrics", "/docs")
+    public = ("/ok", "/info", "/metrics", "/docs", "/openapi.json")
     asked = [(m, p) for p, methods in paths.items() for m in methods if p not in public]
     asked.remove(("post", "/deploy"))  # if ever let through, it would start a real deployment
     asked += [("GET", f"/turnkeep/{p}") for p in ("health", "threads", "calls", "console/tools")]

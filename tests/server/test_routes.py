@@ -78,7 +78,10 @@ async def test_erasing_a_user_leaves_nothing_on_either_side(chat):
     other, bystander = Chat(chat.server, chat.user), Chat(chat.server)
     for each in (chat, other, bystander):
         await each.send("!look")
-    assert chat.server.request("DELETE", f"/turnkeep/users/{chat.user}", chat.user).is_success
+    request, profile = chat.server.request, f"/turnkeep/users/{chat.user}/profile"
+    assert request("PATCH", profile, chat.user, json={"city": "Leeds"}).json() == {"city": "Leeds"}
+    assert request("DELETE", f"/turnkeep/users/{chat.user}", chat.user).is_success
+    assert request("GET", profile, chat.user).json() == {}
     assert await chat.client.threads.search() == []
     assert chat.server.request("GET", "/turnkeep/threads", chat.user).json() == []
     assert len(bystander.calls()) == 1

@@ -8,7 +8,6 @@ import asyncio
 import time
 from pathlib import Path
 
-from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph_runtime_inmem import _persistence, ops
 
@@ -78,10 +77,8 @@ def whoami(config: RunnableConfig):
 
 
 def reply(messages):
-    asked = next(m for m in reversed(messages) if isinstance(m, HumanMessage))
-    if messages[-1].type == "ai" or (asked is messages[-1] and "now known to be" in asked.text):
-        [fact] = {line for m in messages for line in m.text.splitlines() if "now known" in line}
-        return f"news: {fact}"
+    if messages[-1].text.startswith("[From the system"):
+        return f"news: {messages[-1].text.splitlines()[-1]}"
     return obey(messages)
 
 
