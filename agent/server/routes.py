@@ -100,10 +100,8 @@ class Routes:
             is_up = True
         except StorageError:
             is_up = False
-        guards = (
-            (parts.saver.breaker, self._agent.limiter.breaker) if parts.settings.redis_url else ()
-        )
-        breakers = {breaker.name: breaker.state for breaker in guards if breaker}
+        guards = (getattr(parts.saver, "breaker", None), self._agent.limiter.breaker)
+        breakers = {b.name: b.state for b in guards if b and parts.settings.redis_url}
         is_whole = all(state == "closed" for state in breakers.values())
         status = "down" if not is_up else "ok" if is_whole else "degraded"
         report = {"status": status, "database": "up" if is_up else "down", "breakers": breakers}

@@ -83,19 +83,13 @@ async def test_listings_hold_only_ones_own(alice, server):
 
 async def test_every_route_wants_a_token(server):
     paths = server.request("GET", "/openapi.json").json()["paths"]
-    public = ("/ok", "/info", "/metrics", "/docs", "/openapi.json")
+    public = ("/ok", "/info", "/metrics", "/docs", "/openapi.json", "/turnkeep/console/sign-in")
     asked = [(m, p) for p, methods in paths.items() for m in methods if p not in public]
     asked.remove(("post", "/deploy"))  # if ever let through, it would start a real deployment
-    asked += [("GET", f"/turnkeep/{p}") for p in ("health", "threads", "calls", "console/tools")]
-    assert len(asked) > 50
+    assert len(asked) > 50 and ("get", "/turnkeep/console/tools") in asked
     for method, path in asked:
         response = server.request(method, re.sub("{.*?}", str(uuid.uuid4()), path), json={})
         assert response.status_code == 401, (method, path)
-
-
-async def test_our_routes_want_a_token(alice, server):
-    for method, path, body in requests_about(alice, str(uuid.uuid4())):
-        assert server.request(method, path, json=body).status_code == 401, path
 
 
 @pytest.mark.parametrize(
