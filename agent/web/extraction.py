@@ -8,6 +8,8 @@ from agent.web.http import WebFailure
 
 # Indexing more at once would hold SQLite's write lock, and so every turn, for too long.
 MAX_PAGE_CHARS = 300_000
+# Extraction costs time and memory by the tag, on a thread that no timeout can stop.
+MAX_TAGS = 100_000
 TITLE_CHARS = 150
 _HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
 READABLE_TYPES = _HTML_TYPES | {"text/plain", "text/markdown", "text/csv", "application/json"}
@@ -40,6 +42,8 @@ def extract(url: str, content_type: str, body: bytes) -> Page:
     _, text = html_to_unicode(content_type, body, url=url)
     title = ""
     if media_type(content_type) in _HTML_TYPES:
+        if text.count("<") > MAX_TAGS:
+            raise WebFailure(f"it has more than {MAX_TAGS:,} HTML tags")
         found = trafilatura.bare_extraction(text, include_comments=False, with_metadata=True)
         page = found if isinstance(found, Document) else Document()
         title, text = page.title or "", page.text or ""

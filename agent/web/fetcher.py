@@ -64,8 +64,7 @@ class Fetcher:
         raise WebFailure(f"it redirects more than {MAX_REDIRECTS} times")
 
     async def _send(self, transport: httpx.AsyncBaseTransport, url: httpx.URL) -> httpx.Response:
-        if url in self._blocked:
-            raise WebFailure("it leads to a blocked domain")
+        self._blocked.check(url)
         if url.userinfo:
             raise WebFailure("it leads to a URL with a user name or password")
         *others, last = await self._public_addresses(host_of(url))

@@ -9,15 +9,16 @@ import httpx
 
 from agent.web.extraction import Page
 from agent.web.fetcher import Fetcher
-from agent.web.http import WebFailure, cause_of, within
+from agent.web.http import cause_of, within
 from agent.web.shelf import Shelf
-from agent.web.urls import BlockList, normal_form, web_url
+from agent.web.urls import Blocked, BlockList, normal_form, web_url
 
 
 class Reading(NamedTuple):
     page: Page | None
     is_new: bool = True
     is_indexed: bool = False
+    is_blocked: bool = False
     degraded: tuple[str, ...] = ()
 
 
@@ -41,7 +42,8 @@ class Reader:
                     async with self._locks.setdefault(key, asyncio.Lock()):
                         reading = await self._read_once(url, thread, in_use)
         except Exception as error:
-            return Reading(None, degraded=(f"{url} was not read: {cause_of(error)}",))
+            reason = f"{url} was not read: {cause_of(error)}"
+            return Reading(None, is_blocked=isinstance(error, Blocked), degraded=(reason,))
         if reading.page and reading.page.cut:
             cut = f"the last {reading.page.cut:,} characters of {url} were left out"
             return reading._replace(degraded=(*reading.degraded, cut))
@@ -51,8 +53,8 @@ class Reader:
         name = normal_form(url)
         if page := await self._shelf.page(thread, name):
             # The list may have grown since the page was kept.
-            if url in self._blocked or web_url(page.url) in self._blocked:
-                raise WebFailure("it leads to a blocked domain")
+            self._blocked.check(url)
+            self._blocked.check(web_url(page.url))
             return Reading(page, is_new=False, is_indexed=True)
         page = await self._fetcher.get(url)
         try:

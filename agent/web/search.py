@@ -19,6 +19,7 @@ from agent.web.shelf import PASSAGE_CHARS, Shelf
 from agent.web.urls import BlockList, normal_form, web_url
 
 _CANDIDATES = 200
+_Read = list[tuple[Link, Reading]]
 
 
 class Searcher:
@@ -49,23 +50,36 @@ class Searcher:
             *(self._reader.read(web_url(link.url), thread, list(links)) for link in links.values())
         )
         degraded += tuple(reason for reading in readings for reason in reading.degraded)
-        read = list(zip(links.values(), readings, strict=True))
-        share = self._share(len(links))
+        read = [
+            pair for pair in zip(links.values(), readings, strict=True) if not pair[1].is_blocked
+        ]
         if thread is None:
-            excerpts = [
-                await excerpted(page, query, share) if page else _snippet(link, share)
-                for link, (page, *_) in read
-            ]
-            return WebResult(list({source.url: source for source in excerpts}.values()), degraded)
+            return WebResult(await self._excerpts(query, read), degraded)
+        sources, faults = await self._from_shelf(query, read, thread)
+        return WebResult(sources, degraded + faults)
 
+    async def _excerpts(self, query: str, read: _Read) -> list[Source]:
+        """With no index to compare the pages, each gets an equal share."""
+        share = self._share(len(read))
+        sources = [
+            await excerpted(page, query, share) if page else _snippet(link, share)
+            for link, (page, *_) in read
+        ]
+        return list({source.url: source for source in sources}.values())
+
+    async def _from_shelf(
+        self, query: str, read: _Read, thread: int
+    ) -> tuple[list[Source], tuple[str, ...]]:
+        share = self._share(len(read))
         # What the index cannot speak for has its room first.
         unindexed = [_snippet(link, share) for link, reading in read if not reading.is_indexed]
         room = self._settings.web_search_chars - _size(unindexed)
-        listed = {_name(reading) for reading in readings}
+        listed = {_name(reading) for _, reading in read}
+        faults: tuple[str, ...] = ()
         try:
             found = await self._passages(query, thread, room, listed)
         except Exception as error:
-            degraded += (f"the pages could not be searched: {cause_of(error)}",)
+            faults = (f"the pages could not be searched: {cause_of(error)}",)
             found = {}
         sources = list(found.values())
         room -= _size(sources)
@@ -77,7 +91,7 @@ class Searcher:
             if reading.is_indexed and _name(reading) not in found and (reading.is_new or not found)
         ]
         sources += [_snippet(link, room // len(unquoted)) for link in unquoted]
-        return WebResult(sources + unindexed, degraded)
+        return sources + unindexed, faults
 
     def _share(self, sources: int) -> int:
         return self._settings.web_search_chars // max(sources, 1)

@@ -8,7 +8,7 @@ from agent.retrieval import Hit
 # A passage must be worth this share of the best one.
 _FLOOR = 0.5
 # What is left of a passage's worth for each one already taken from its page.
-_REPEAT_DISCOUNT = 0.8
+_REPEAT_DISCOUNT = 0.85
 
 
 def spread(hits: Sequence[Hit], room: int, listed: Container[str | None]) -> list[Hit]:

@@ -36,7 +36,7 @@ def _read_tool(function: Callable[..., Coroutine[Any, Any, _Answer]]) -> BaseToo
     tool = StructuredTool.from_function(
         coroutine=function, response_format="content_and_artifact", handle_tool_error=True
     )
-    tool.func = lambda **arguments: run_sync(function(**arguments))
+    tool.func = lambda *args, **kwargs: run_sync(function(*args, **kwargs))
     return effect("read")(tool)
 
 

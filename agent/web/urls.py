@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import httpx
 
 from agent.errors import ConfigurationError, InvalidInput
+from agent.web.http import WebFailure
 
 MAX_URL_CHARS = 2048
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -25,7 +26,7 @@ def web_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
     """`text` as an http(s) URL with no fragment, or `InvalidInput`. The error never quotes it."""
     try:
         url = base.join(text.strip()) if base else httpx.URL(text.strip())
-        is_valid = url.host and _HOST.fullmatch(host_of(url)) and 0 < (url.port or 80) < 65536
+        is_valid = url.host and _HOST.fullmatch(host_of(url)) and 0 <= (url.port or 0) < 65536
     except (httpx.InvalidURL, ValueError):
         raise InvalidInput("The URL is malformed.") from None
     if url.scheme not in _DEFAULT_PORTS:
@@ -46,9 +47,9 @@ def normal_form(url: httpx.URL) -> str:
     path, _, query = _ESCAPE.sub(_normal_escape, url.raw_path.decode()).partition("?")
     pairs = [pair for pair in query.split("&") if pair and not _TRACKING.fullmatch(_name(pair))]
     pairs.sort(key=_name)  # stable, as the order of one name's values can matter
-    port = None if url.port == _DEFAULT_PORTS[url.scheme] else url.port
-    origin = httpx.URL(scheme=url.scheme, host=host_of(url), port=port)
-    return f"{origin}{path}{'?' if pairs else ''}{'&'.join(pairs)}"
+    host = f"[{host_of(url)}]" if b":" in url.raw_host else host_of(url)
+    port = "" if url.port in (None, _DEFAULT_PORTS[url.scheme]) else f":{url.port}"
+    return f"{url.scheme}://{host}{port}{path}{'?' if pairs else ''}{'&'.join(pairs)}"
 
 
 def _name(pair: str) -> str:
@@ -60,6 +61,10 @@ def _normal_escape(escape: re.Match[str]) -> str:
     return character if character in _UNRESERVED else escape[0].upper()
 
 
+class Blocked(WebFailure):
+    """A URL, or one that it redirects to, is on the block list."""
+
+
 class BlockList:
     """`url in blocked` holds for a listed domain and all its subdomains."""
 
@@ -69,6 +74,10 @@ class BlockList:
     def __contains__(self, url: httpx.URL) -> bool:
         labels = host_of(url).split(".")
         return any(".".join(labels[start:]) in self._domains for start in range(len(labels)))
+
+    def check(self, url: httpx.URL) -> None:
+        if url in self:
+            raise Blocked("it leads to a blocked domain")
 
 
 def _domain(entry: str) -> str:

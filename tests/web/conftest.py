@@ -8,7 +8,8 @@ from tests.web.internet import Internet
 
 
 @pytest.fixture
-def internet():
+def internet(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")  # providers are asked through the environment's proxy
     with Internet() as server:
         yield server
 

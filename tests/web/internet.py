@@ -38,7 +38,7 @@ class Internet:
         self.silent_engines = []
         self.closing = threading.Event()
         self._pages = {}
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.internet = self
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
@@ -83,6 +83,10 @@ class _ToLoopback(httpx.AsyncHTTPTransport):
         here = {"scheme": self._scheme, "host": "127.0.0.1", "port": self._internet.port}
         request.url = request.url.copy_with(**here)
         return await super().handle_async_request(request)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64  # past it, a connection waits a second to be tried again
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -169,6 +169,7 @@ async def test_an_unusable_page_is_named_with_its_cause(web, internet):
         "other than gzip": {"body": PAGE, "content_encoding": "br"},
         "damaged": {"body": cut_short, "content_encoding": "gzip"},
         "connection failed": {"body": PAGE, "content_length": "9999"},
+        "HTML tags": {"body": "<br>" * 100_001},
         "no text": {"body": "<html><body><script>start()</script></body></html>"},
     }.items():
         assert reason in refusal(await web.fetch(internet.serve("http://a.test/", **reply)))

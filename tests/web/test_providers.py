@@ -73,6 +73,8 @@ async def test_silent_engines_and_blocked_results_are_reported(make_web, interne
     internet.list(internet.serve("http://a.test/", article("A", "Otters float.")))
     result = await make_web(web_blocked_domains="a.test").search("otters")
     assert "blocked domains" in result.degraded[0]
+    internet.list(internet.serve("http://short.test/", status=301, location="http://a.test/"))
+    assert (await make_web(web_blocked_domains="a.test").search("otters")).failed
     internet.silent_engines = [["brave", "too many requests"]]
     result = await make_web().search("otters")
     assert result.sources and "1 of its engines" in result.for_model()

@@ -1,6 +1,7 @@
 import asyncio
 import json
 
+from benchmarks.web import FOLLOW_UPS, agreement, follow_up, serve_pages
 from tests.support.talk import answer, on, say, statuses
 from tests.web.internet import article
 
@@ -31,7 +32,7 @@ async def test_the_agent_searches_and_then_reads_the_kept_page(graph, internet):
 def test_the_tools_work_outside_the_agent_and_across_loops(web, internet):
     internet.list(internet.serve("http://a.test/", article("Zoo", "Otters eat urchins.")))
     search, _ = web.tools()
-    assert "urchins" in search.invoke({"query": "otters"})
+    assert "urchins" in search.invoke("otters")
     for _ in range(2):
         assert "urchins" in asyncio.run(search.ainvoke({"query": "otters"}))
 
@@ -109,3 +110,19 @@ async def test_no_line_of_a_page_escapes_the_untrusted_mark(web, internet):
     assert len(theirs) >= 4 and all(line.startswith("> ") for line in theirs)
     assert any("untrusted" in line for line in lines[: lines.index(theirs[0])])
     assert "\U000e0041" not in "".join(lines)
+
+
+async def test_real_pages_give_their_text_and_follow_ups_a_fifth_of_it(
+    shared_data, make_web, graph, internet
+):
+    expected = serve_pages(internet, shared_data)
+    web = make_web(web_results=len(expected))
+
+    done = await follow_up(web, "t", FOLLOW_UPS[0])
+
+    texts = {url: (await web.fetch(url, thread_id="t")).sources[0].passages[0] for url in expected}
+    assert list(internet.fetched.values()) == [1] * len(expected)
+    for url, labels in expected.items():
+        assert agreement(texts[url], labels) >= (0.8 if "articleBody" in labels else 1), url
+    assert done.answered >= 4
+    assert sum(done.handed) <= sum(map(len, texts.values())) / 5
