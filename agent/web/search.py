@@ -50,9 +50,8 @@ class Searcher:
             *(self._reader.read(web_url(link.url), thread, list(links)) for link in links.values())
         )
         degraded += tuple(reason for reading in readings for reason in reading.degraded)
-        read = [
-            pair for pair in zip(links.values(), readings, strict=True) if not pair[1].is_blocked
-        ]
+        pairs = zip(links.values(), readings, strict=True)
+        read = [(link, reading) for link, reading in pairs if not reading.is_blocked]
         if thread is None:
             return WebResult(await self._excerpts(query, read), degraded)
         sources, faults = await self._from_shelf(query, read, thread)

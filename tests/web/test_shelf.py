@@ -83,7 +83,7 @@ async def test_pages_are_a_threads_own_and_go_with_it(web, graph, internet, sql)
     assert (await web.search("otters", thread_id="t")).sources
     assert not (await web.search("otters", thread_id="other")).sources
 
-    await graph.parts.journal.erase("t")
+    await graph.threads.delete("t")
     for table in ("pages", "redirects"):
         assert await sql(f"SELECT count(*) FROM turnkeep_web_{table}") == 0
     assert [await sql(PASSAGES), await sql(COLLECTIONS), await web.forget("t")] == [0, 0, 0]
