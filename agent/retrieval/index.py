@@ -114,8 +114,7 @@ class Index:
         if not wanted.any():
             return Found([])
         numbers = roster["number"][wanted]
-        words = scoring.bm25(connection, key, stored, roster, query_terms(query))
-        scores = scoring.scaled(words[wanted])
+        scores = scoring.bm25(connection, key, stored, roster, query_terms(query))[wanted]
         degraded: tuple[str, ...] = ()
         if meaning:
             cosines = self._vectors.similarities(connection, key, *meaning, roster["number"])[
@@ -127,7 +126,7 @@ class Index:
                     f"{missing} of {len(numbers)} passages have no embedding from the current "
                     "model, and were searched by words alone",
                 )
-        return Found(reading.best_hits(connection, key, numbers, scores, k), degraded)
+        return Found(reading.best_hits(connection, key, numbers, scoring.scaled(scores), k), degraded)
 
     async def embed_missing(self, collection: Collection) -> tuple[str, ...]:
         """Embed the passages that the current model has not. Returns why it stopped short.

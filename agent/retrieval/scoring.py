@@ -14,7 +14,12 @@ from agent.retrieval.vectors import Floats
 
 _K1 = 1.2
 _B = 0.75
-_MEANING_WEIGHT = 0.5
+# The passage nearest in meaning gains at most this much, in the units of `bm25`.
+_MEANING_WEIGHT = 0.75
+# What three or four rare words in common score. From there on, meaning only breaks ties.
+_SURE_MATCH = 1.5
+_LEAST_DOUBT = 0.01
+_LEAST_SPREAD = 0.05
 
 
 def bm25(
@@ -24,7 +29,10 @@ def bm25(
     roster: Roster,
     terms: Mapping[int, float],
 ) -> Floats:
-    """Scores in the order of `roster`, which is the segments' rosters end to end."""
+    """Scores in the order of `roster`, which is the segments' rosters end to end.
+
+    Whatever the collection's size, a term that only one passage holds is worth about 0.5.
+    """
     lengths = roster["length"].astype(np.float32)
     living = lengths > 0
     total = np.count_nonzero(living)
@@ -43,7 +51,7 @@ def bm25(
         places = np.concatenate([slots + offset for offset, slots, _ in found])
         counts = np.concatenate([counts for _, _, counts in found]).astype(np.float32)
         holders = np.count_nonzero(living[places])
-        rarity = math.log(1 + (total - holders + 0.5) / (holders + 0.5))
+        rarity = math.log(1 + (total - holders + 0.5) / (holders + 0.5)) / math.log(1 + total)
         scores[places] += weight * rarity * counts / (counts + damping[places])
     scores[~living] = 0
     return scores
@@ -76,14 +84,18 @@ def scaled(scores: Floats) -> Floats:
 
 
 def blended(words: Floats, cosines: Floats) -> Floats:
-    """Blend scores, not ranks: ranks let a model that is weak in a language outvote a sure match.
+    """Add meaning to words, and the less so the surer the best match by words is.
 
-    A passage with no vector keeps the score of its words.
+    A fixed blend, of ranks or of scores, lets a model that is weak in a language outvote a sure
+    match. A passage with no vector is taken to be as near in meaning as it is in words.
     """
     known = ~np.isnan(cosines)
     if not known.any():
         return words
-    meaning = scaled(cosines[known] - cosines[known].min())
-    result = words.copy()
-    result[known] += _MEANING_WEIGHT * (meaning - words[known])
+    measured = cosines[known]
+    usual = min(measured.mean(), measured.max() - _LEAST_SPREAD)
+    meaning = scaled(words)
+    meaning[known] = scaled(np.maximum(measured - usual, 0))
+    doubt = max(1 - float(words.max()) / _SURE_MATCH, _LEAST_DOUBT)
+    result: Floats = words + _MEANING_WEIGHT * doubt * meaning
     return result
