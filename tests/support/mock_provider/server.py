@@ -8,11 +8,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.mock_provider import chat, chat_rules
 from tests.support.mock_provider.replies import Failure, Reply
+from tests.support.mock_provider.responses import Responses
 from tests.support.models import obey
 
 # Each profile's model, and its rules for chat completions.
 PROFILES = {
     "openai": ("gpt-4o", chat_rules.openai),
+    "responses": ("gpt-5", chat_rules.openai),
     "deepseek": ("deepseek-reasoner", chat_rules.deepseek),
     "qwen": ("qwen3", chat_rules.qwen),
     "kimi": ("kimi-k2", chat_rules.kimi),
@@ -30,6 +32,7 @@ class MockProvider:
         self.requests = []
         self.rejections = []
         self.count = 0
+        self.responses = Responses()
         self._keep_requests = keep_requests
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", port), _Handler)
@@ -49,6 +52,8 @@ class MockProvider:
         from langchain_openai import ChatOpenAI
 
         defaults = {"model": self.model_name, "base_url": self.url, "api_key": KEY}
+        if self.profile == "responses":
+            defaults["use_responses_api"] = True
         return ChatOpenAI(**defaults | options)
 
     def env(self):
@@ -57,7 +62,7 @@ class MockProvider:
             "TURNKEEP_MODEL": self.model_name,
             "OPENAI_BASE_URL": self.url,
             "OPENAI_API_KEY": KEY,
-        }
+        } | ({"TURNKEEP_DIALECT": "responses"} if self.profile == "responses" else {})
 
     def serve(self, path, key, body):
         """The endpoint that words the reply, and the reply. Raises `Failure`."""
@@ -80,6 +85,9 @@ class MockProvider:
             raise Failure(401, f"Incorrect API key provided: {key}.", "invalid_api_key")
         if body["model"].startswith("no-such"):
             raise Failure(404, f"The model `{body['model']}` does not exist.", "model_not_found")
+        if path == "/v1/responses" and self.profile == "responses":
+            self.responses.check(body)
+            return self.responses
         if path == "/beta/chat/completions" and self.profile == "deepseek":
             chat_rules.deepseek(body, beta=True)
         elif path == "/v1/chat/completions":
@@ -89,7 +97,7 @@ class MockProvider:
         return chat
 
     def _in_character(self, reply, body):
-        if self.profile in ("deepseek", "kimi"):
+        if self.profile in ("responses", "deepseek", "kimi"):
             reply = replace(reply, reasoning=reply.reasoning or f"Thought {self.count}.")
         if self.profile == "qwen":
             return replace(reply, calls=[("call_0", *call[1:]) for call in reply.calls])

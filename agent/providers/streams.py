@@ -1,0 +1,53 @@
+"""What a call has streamed, and how a stream that broke off is brought to a clean end."""
+
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolCallChunk
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.message import push_message
+
+BREAK_NOTICE = "\n\n[The reply broke off here. It starts again.]\n\n"
+
+
+class Stream(BaseCallbackHandler):
+    """Watches one attempt."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.call_chunks: list[ToolCallChunk] = []
+        self.words: list[str] = []
+        self._message_id: str | None = None
+
+    def added_to(self, config: RunnableConfig) -> RunnableConfig:
+        callbacks = config.get("callbacks") or []
+        if not isinstance(callbacks, BaseCallbackManager):
+            return config | {"callbacks": [*callbacks, self]}
+        callbacks = callbacks.copy()
+        callbacks.add_handler(self)
+        return config | {"callbacks": callbacks}
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        message = getattr(chunk, "message", None)
+        if isinstance(message, AIMessageChunk):
+            self.call_chunks += message.tool_call_chunks
+            self._message_id = self._message_id or message.id
+            if text := message.text:
+                self.words.append(text)
+
+    def finish_with(self, reply: AIMessage) -> None:
+        """Follow words that the user has read with the reply of an attempt that was not streamed.
+
+        A reply that begins with those words just carries on from them. Any other comes whole, as a
+        message of its own, when its node ends.
+        """
+        if self._message_id is None:  # event streams mark the end of each message themselves
+            return
+        read = "".join(self.words)
+        carries_on = reply.text.startswith(read) and not (self.call_chunks or reply.tool_calls)
+        if carries_on:
+            reply.id = self._message_id
+        rest = reply.text[len(read) :] if carries_on else BREAK_NOTICE
+        last = AIMessageChunk(content=rest, id=self._message_id, chunk_position="last")
+        push_message(last, state_key=None)
