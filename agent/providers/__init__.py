@@ -2,5 +2,6 @@
 
 from agent.providers.chat import Chat
 from agent.providers.configured import configured_model
+from agent.providers.withholding import filtered_ids
 
-__all__ = ["Chat", "configured_model"]
+__all__ = ["Chat", "configured_model", "filtered_ids"]

@@ -38,10 +38,6 @@ def for_openai(message: BaseMessage, *, is_responses: bool, is_stored: bool) -> 
     )
 
 
-def is_attachment(block: Any) -> bool:
-    return isinstance(block, dict) and block.get("type") != "text"
-
-
 def _part(block: Any, attaches: bool, is_responses: bool) -> dict[str, Any]:
     if not isinstance(block, dict):
         return _text(str(block))

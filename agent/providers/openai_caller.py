@@ -128,8 +128,8 @@ class OpenAICaller:
         return reply
 
     def _trim(self, reply: AIMessage) -> None:
-        if refusal := reply.additional_kwargs.pop("refusal", None):
-            reply.content = reply.content or refusal
+        reply.additional_kwargs = {k: v for k, v in reply.additional_kwargs.items() if v}
+        reply.content = reply.content or reply.additional_kwargs.get("refusal", "")
         reply.response_metadata = {
             name: value
             for name, value in reply.response_metadata.items()

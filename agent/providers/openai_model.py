@@ -60,7 +60,11 @@ def _extended(model_class: Any) -> Any:
         def _convert_chunk_to_generation_chunk(self, chunk: Any, *more: Any) -> Any:
             converted = super()._convert_chunk_to_generation_chunk(chunk, *more)
             if converted and chunk.get("choices"):
-                _keep_reasoning(chunk["choices"][0]["delta"], converted.message)
+                delta = chunk["choices"][0]["delta"]
+                _keep_reasoning(delta, converted.message)
+                if refusal := delta.get("refusal"):  # or the answer would be empty
+                    converted.message.content = refusal
+                    converted.message.additional_kwargs["refusal"] = refusal
             return converted
 
     Extended.__name__ = model_class.__name__  # as traces show it

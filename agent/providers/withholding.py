@@ -5,12 +5,11 @@ it out from the start. The stored messages stay whole. The user's latest message
 if that is what was refused, they must hear of it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from agent.providers.content import is_attachment
 from agent.providers.history import ORIGIN, as_plain_text, is_from
 
 _WITHHELD = "withheld"
@@ -20,6 +19,12 @@ class Part(StrEnum):
     CONTENT = "content"
     ATTACHMENTS = "attachments"
     REASONING = "reasoning"
+
+
+def filtered_ids(messages: Iterable[BaseMessage]) -> set[str]:
+    """The messages that a content filter refused. Quoted in a summary, they would trip it again."""
+    records = (message.response_metadata.get(_WITHHELD, {}) for message in messages)
+    return {key for record in records for key, part in record.items() if part == Part.CONTENT}
 
 
 class Withholding:
@@ -68,7 +73,8 @@ class Withholding:
 
 
 def _has_attachment(message: BaseMessage) -> bool:
-    return isinstance(message.content, list) and any(map(is_attachment, message.content))
+    blocks = message.content if isinstance(message.content, list) else ()
+    return any(isinstance(block, dict) and block.get("type") != "text" for block in blocks)
 
 
 def _without(part: str, message: BaseMessage) -> BaseMessage:

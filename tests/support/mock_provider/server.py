@@ -51,10 +51,12 @@ class MockProvider:
         """A `ChatOpenAI` as a user would make it."""
         from langchain_openai import ChatOpenAI
 
-        defaults = {"model": self.model_name, "base_url": self.url, "api_key": KEY}
-        if self.profile == "responses":
-            defaults["use_responses_api"] = True
-        return ChatOpenAI(**defaults | options)
+        return ChatOpenAI(**self.options() | options)
+
+    def options(self):
+        """The arguments of `model`, for a child process."""
+        options = {"model": self.model_name, "base_url": self.url, "api_key": KEY}
+        return options | ({"use_responses_api": True} if self.profile == "responses" else {})
 
     def env(self):
         """The variables that point the CLI or the server here."""
