@@ -86,7 +86,7 @@ async def test_reasoning_goes_back_after_a_restart(profile, stream, serve, till)
 
 
 @pytest.mark.parametrize("profile", PROFILES)
-@pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
+@pytest.mark.filterwarnings("ignore:.*v3")
 async def test_event_streams(profile, serve, till):
     provider = serve(
         first(Reply(calls=[("c", "look", "{}")], reasoning="Hm, so.")), profile=profile
