@@ -4,19 +4,19 @@ Redis holds the count that all processes share. Each process also keeps a count 
 goes on limiting while Redis is down.
 """
 
-import asyncio
 import hashlib
 import json
 import logging
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agent import telemetry
-from agent.background import in_thread
-from agent.breaker import Breaker, BreakerOpen
+from agent.background import in_thread, settled
+from agent.breaker import Breaker
 from agent.errors import ConfigurationError, RunError
 from agent.settings import Settings
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # slow to import, and by default only the server counts
     from limits.strategies import FixedWindowRateLimiter
 
 _Count = tuple[str, "RateLimitItem", str]  # "user" or "thread", the limit, and whose count it is
-_REDIS_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 1  # for what a socket's timeout does not cover, such as DNS
 
 
 class RateLimited(RunError):
@@ -37,10 +37,16 @@ class RateLimited(RunError):
 
 
 class RateLimiter:
-    def __init__(self, settings: Settings, database_name: str) -> None:
+    def __init__(self, settings: Settings, database_name: str, connect: Callable[[], Any]) -> None:
+        """`connect` makes a blocking Redis client, and is called on a thread."""
+        self._connect = connect
         self._settings = settings
         self._database_name = database_name
-        self.breaker = Breaker("ratelimit")
+        self.breaker = Breaker(
+            "ratelimit",
+            failures=settings.redis_breaker_failures,
+            open_seconds=settings.redis_breaker_seconds,
+        )
 
     async def count_run(self, user_id: str | None, thread_id: str) -> None:
         """Count one run, or raise `RateLimited`."""
@@ -52,15 +58,14 @@ class RateLimiter:
         ]
         refusal = _hit(self._local, counts)
         if not refusal and self._settings.redis_url and not self.breaker.is_refusing:
-            refusal = await asyncio.wrap_future(in_thread(self._hit_in_redis, counts))
+            asked = in_thread(self._hit_in_redis, counts)
+            refusal = asked.result() if await settled(asked, _LONGEST_WAIT_SECONDS) else None
         if refusal:
             telemetry.emit("turn.rate_limited", logging.INFO, thread_id=thread_id)
             raise refusal
 
     def _hit_in_redis(self, counts: list[_Count]) -> RateLimited | None:
-        from redis import RedisError
-
-        with suppress(RedisError, BreakerOpen), self.breaker.attempt():
+        with suppress(Exception), self.breaker.attempt():  # the breaker reports what fails
             return _hit(self._shared, counts)
         return None
 
@@ -86,15 +91,15 @@ class RateLimiter:
     def _shared(self) -> "FixedWindowRateLimiter":
         from limits.storage import RedisStorage
         from limits.strategies import FixedWindowRateLimiter
-        from redis import ConnectionPool
 
-        url = str(self._settings.redis_url)
-        pool = ConnectionPool.from_url(
-            url,
-            socket_timeout=_REDIS_SECONDS,
-            socket_connect_timeout=_REDIS_SECONDS,
-        )
-        return FixedWindowRateLimiter(RedisStorage(url, pool, key_prefix="turnkeep:rate"))
+        client = self._connect()
+
+        class OnOurClient(RedisStorage):  # which has our timeouts, and may be a cluster's
+            def get_connection(self, readonly: bool = False) -> Any:
+                return client
+
+        storage = OnOurClient("redis://", key_prefix=f"{self._settings.redis_prefix}:rate")
+        return FixedWindowRateLimiter(storage)
 
 
 def _hit(limiter: "FixedWindowRateLimiter", counts: list[_Count]) -> RateLimited | None:

@@ -49,7 +49,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
         limiter: RateLimiter | None = graph.pop("limiter", None)  # a copy shares the counts
         super().__init__(**graph)
         self.parts = parts
-        self.limiter = limiter or RateLimiter(parts.settings, parts.journal.database.name)
+        self.limiter = limiter or _limiter_for(parts)
 
     @property
     def threads(self) -> Threads:
@@ -224,6 +224,15 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> RunnableConfig:
         return run_sync(self.abulk_update_state(config, supersteps))
+
+
+def _limiter_for(parts: Parts) -> RateLimiter:
+    def connect_to_redis() -> Any:
+        from agent.checkpoint.redis import connect  # slow to import
+
+        return connect(parts.settings)
+
+    return RateLimiter(parts.settings, parts.journal.database.name, connect_to_redis)
 
 
 def _default(request: Request) -> str:

@@ -126,7 +126,9 @@ class Index:
                     f"{missing} of {len(numbers)} passages have no embedding from the current "
                     "model, and were searched by words alone",
                 )
-        return Found(reading.best_hits(connection, key, numbers, scoring.scaled(scores), k), degraded)
+        return Found(
+            reading.best_hits(connection, key, numbers, scoring.scaled(scores), k), degraded
+        )
 
     async def embed_missing(self, collection: Collection) -> tuple[str, ...]:
         """Embed the passages that the current model has not. Returns why it stopped short.

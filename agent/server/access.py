@@ -5,6 +5,9 @@ can hold a thread that the server has not heard of, or has forgotten in a crash,
 created that id again would be given it. So the journal's owner is checked too.
 """
 
+import re
+import uuid
+from contextlib import suppress
 from typing import Any
 
 from langgraph_sdk import Auth
@@ -22,11 +25,13 @@ from agent.server.tokens import Tokens, not_signed_in
 from agent.tools.approvals import Caller
 
 OWNER = "owner"
+_THREAD_IN_PATH = re.compile("/threads/([^/]+)")
 _Filter = dict[str, str] | None
 
 
 def build_auth(agent: Agent, tokens: Tokens) -> Auth:
-    async def authenticate(authorization: str | None) -> dict[str, Any]:
+    async def authenticate(authorization: str | None, scope: dict[str, Any]) -> dict[str, Any]:
+        _spell_thread_id_canonically(scope)
         try:
             caller = await tokens.caller(authorization)
         except HTTPException as refusal:
@@ -54,6 +59,15 @@ def build_auth(agent: Agent, tokens: Tokens) -> Auth:
     auth.authenticate(authenticate)
     auth.on(authorize)
     return auth
+
+
+def _spell_thread_id_canonically(scope: dict[str, Any]) -> None:
+    """The server authorises a UUID however it is spelt, but hands the graph the client's spelling.
+
+    To the journal that is another thread, which could be another user's.
+    """
+    with suppress(ValueError):  # no UUID, which the server will say
+        scope["path"] = _THREAD_IN_PATH.sub(lambda m: f"/threads/{uuid.UUID(m[1])}", scope["path"])
 
 
 async def _on_threads(agent: Agent, caller: Caller, action: str, value: Any) -> _Filter:

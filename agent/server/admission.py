@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from langgraph.types import Command
+from langgraph_api.command import map_cmd
 
 from agent.errors import StaleDecision
 from agent.graph.arrival import look_up, sort_out
@@ -29,20 +29,13 @@ async def screen_run(agent: Agent, run: Mapping[str, Any]) -> None:
     # What the server will add to the client's config. A stateless run has no thread yet.
     added = {"thread_id": run.get("thread_id") or uuid.uuid4(), "graph_id": run["assistant_id"]}
     request = read_config({"configurable": given["config"]["configurable"] | added}, settings)
-    read_input(request, _input_of(given), settings)
+    command = given.get("command")
+    read_input(request, map_cmd(command) if command else given.get("input"), settings)
     state = await agent.parts.journal.load(request.thread_id)
     if state.phase is Phase.WAITING and not await _may_fork(agent, request):
         await _screen_on_waiting_thread(agent, request, state)
     if settings.rate_limit is not False:
         await agent.count_run(request)
-
-
-def _input_of(given: Mapping[str, Any]) -> Any:
-    if command := given.get("command"):
-        update = command.get("update")
-        update = [tuple(pair) for pair in update] if isinstance(update, list) else update
-        return Command(update=update, resume=command.get("resume"), goto=command.get("goto") or ())
-    return given.get("input")
 
 
 async def _may_fork(agent: Agent, request: Request) -> bool:

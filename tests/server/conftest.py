@@ -13,7 +13,11 @@ def cache():
 @pytest.fixture(scope="package")
 def server(cache):
     """With our checkpointer, on SQLite and Redis."""
-    with ProjectServer(TURNKEEP_REDIS_URL=cache.url, TURNKEEP_THREAD_RATE_LIMIT="25/hour") as ours:
+    with ProjectServer(
+        TURNKEEP_REDIS_URL=cache.url,
+        TURNKEEP_THREAD_RATE_LIMIT="25/hour",
+        TURNKEEP_REDIS_BREAKER_SECONDS="2",
+    ) as ours:
         yield ours
 
 

@@ -8,7 +8,10 @@ import jwt
 import pytest
 from langgraph_sdk.errors import PermissionDeniedError
 
-from tests.server.dev_server import SECRET, Chat, say, token
+from agent import Settings, build_agent
+from tests.server.dev_server import SECRET, Chat, say, texts, token
+from tests.support.models import FunctionModel
+from tests.support.talk import on
 
 PRIVATE = "a private remark"
 RUN = {"assistant_id": "agent", "input": say("from someone else")}
@@ -161,6 +164,31 @@ async def test_a_thread_that_the_server_forgot_is_still_its_owners(foreign_serve
     made = {"thread_id": chat.id, "metadata": {"graph_id": "agent"}}
     assert foreign_server.request("POST", "/threads", "bob", json=made).status_code == 404
     assert foreign_server.request("POST", "/threads", chat.user, json=made).is_success
+
+
+async def test_another_spelling_of_an_id_is_the_same_thread(server):
+    chat = Chat(server)
+    settings = Settings(database_url=f"sqlite:///{server.folder}/turnkeep.db")
+    bare = uuid.UUID(chat.id).hex
+    script = build_agent(FunctionModel(), settings=settings)
+    await script.ainvoke(say(PRIVATE), on(bare, user_id="alice"))
+    await chat.send("hi")
+    for spelling in (bare, chat.id.upper()):
+        assert texts((await chat.client.threads.get_state(spelling))["values"])[0] == "hi"
+
+
+async def test_the_other_protocols_keep_to_ones_own_threads(alice, server):
+    [assistant] = await alice.client.assistants.search()
+    message = {"role": "user", "parts": [{"kind": "text", "text": "hi"}], "messageId": "m"}
+    a2a = {"method": "message/send", "params": {"message": message | {"contextId": alice.id}}}
+    mcp = {"method": "tools/call", "params": {"name": "agent", "arguments": say("!whoami")}}
+    for path, body, expected in (
+        (f"/a2a/{assistant['assistant_id']}", a2a | {"jsonrpc": "2.0"}, "not found"),
+        ("/mcp", mcp | {"jsonrpc": "2.0"}, "results: bob bob"),
+        (f"/threads/{alice.id}/commands", {"method": "run.start", "params": RUN}, "no such thread"),
+    ):
+        accept = {"Accept": "application/json"}
+        assert expected in server.request("POST", path, "bob", accept, json=body | {"id": 1}).text
 
 
 async def test_deleting_a_run_through_ones_own_thread_rolls_back_nobody_elses(alice, server):

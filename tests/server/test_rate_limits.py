@@ -12,6 +12,7 @@ from tests.support.talk import on, say, transcript
 
 def worker(database_url, **settings):
     limits = {"rate_limit": True, "user_rate_limit": "3/hour", "thread_rate_limit": "2/hour"}
+    limits["redis_timeout_seconds"] = 0.5  # the machine may be busy
     return build_agent(
         FunctionModel(), settings=Settings(database_url=database_url, **limits | settings)
     )

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from langgraph_sdk.errors import RateLimitError
 
@@ -5,7 +7,6 @@ from agent import Settings, build_agent, effect
 from tests.server.dev_server import Chat, texts
 from tests.support import talk
 from tests.support.models import FunctionModel
-from tests.support.servers import wait_until
 
 
 async def test_the_transcript_comes_in_pages(server):
@@ -102,7 +103,6 @@ async def test_health_shows_a_dead_redis_while_turns_go_on(server, cache):
     def health():
         return server.request("GET", "/turnkeep/health", "bob").json()
 
-    wait_until(lambda: health()["status"] == "ok")
     chat = Chat(server)
     with cache.frozen():
         for text in "abcd":
@@ -110,3 +110,9 @@ async def test_health_shows_a_dead_redis_while_turns_go_on(server, cache):
         report = health()
     assert (report["status"], report["database"]) == ("degraded", "up")
     assert "open" in report["breakers"].values()
+    for _ in range(40):  # a turn probes Redis, once the breakers have rested
+        await asyncio.sleep(0.25)
+        await Chat(server).send("hi")
+        if health()["status"] == "ok":
+            break
+    assert health()["status"] == "ok"

@@ -1,14 +1,16 @@
-"""This repository's langgraph.json, with no set-up and nothing patched."""
+"""This repository's langgraph.json, with nothing patched."""
 
 import asyncio
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.server.dev_server import QUIET, REPOSITORY, DevServer, say, texts
+from tests.server.dev_server import QUIET, REPOSITORY, SECRET, Chat, DevServer, say, texts
+from tests.support.mock_provider import MockProvider
 
 LOOK_UP = say("where is order 1001?")
 STUDIO = {"x-auth-scheme": "langsmith"}
@@ -80,6 +82,31 @@ async def test_a_breakpoint_stops_the_turn_and_a_run_carries_it_on(desk):
     await client.runs.wait(thread, "agent", input=LOOK_UP, interrupt_before=["execute_tools"])
     assert (await client.threads.get_state(thread))["next"] == ["execute_tools"]
     assert "Kettle" in texts(await client.runs.wait(thread, "agent"))[-1]
+
+
+async def test_a_real_client_postgres_and_redis_block_nothing_behind_a_prefix(postgres_url, cache):
+    variables = {
+        "TURNKEEP_DATABASE_URL": postgres_url,
+        "TURNKEEP_REDIS_URL": cache.url,
+        "TURNKEEP_JWT_SECRET": SECRET,
+        "TURNKEEP_SUMMARIZE_AT": "8",
+        "TURNKEEP_KEEP_MESSAGES": "2",
+        "MOUNT_PREFIX": "/desk",
+    }
+    with MockProvider() as provider, DevServer(**variables, **provider.env()) as server:
+        server.url += "/desk"
+        chat = Chat(server, "alice")
+        await chat.send('!knowledge_search {"query": "returns"} & !recall {"query": "returns"}')
+        await chat.send('!refund {"order_id": "2001", "cents": 100}')
+        page = server.request("GET", "/turnkeep/console", "olive").text
+        [action] = re.findall(r'action="/desk(\S+/call)"', page)
+        form = dict(re.findall(r'name="(\w+)" value="([^"]*)">\n', page)) | {"action": "approve"}
+        assert server.request("POST", action, "olive", data=form).is_redirect
+        assert "paid back $1.00" in chat.transcript()[-1]
+        assert {call["status"] for call in chat.calls()} == {"done"}
+        assert (await chat.state())["values"]["summary"]
+        assert not provider.rejections
+        assert "BlockingError" not in server.log.read_text()
 
 
 def langgraph(*arguments):
