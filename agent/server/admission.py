@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from langgraph_api.command import map_cmd
+from langgraph_api.command import map_cmd  # type: ignore[import-untyped]
 
 from agent.errors import StaleDecision
 from agent.graph.arrival import look_up, sort_out

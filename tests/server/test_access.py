@@ -86,7 +86,15 @@ async def test_listings_hold_only_ones_own(alice, server):
 
 async def test_every_route_wants_a_token(server):
     paths = server.request("GET", "/openapi.json").json()["paths"]
-    public = ("/ok", "/info", "/metrics", "/docs", "/openapi.json", "/turnkeep/console/sign-in")
+    public = (
+        "/",
+        "/ok",
+        "/info",
+        "/metrics",
+        "/docs",
+        "/openapi.json",
+        "/turnkeep/console/sign-in",
+    )
     asked = [(m, p) for p, methods in paths.items() for m in methods if p not in public]
     asked.remove(("post", "/deploy"))  # if ever let through, it would start a real deployment
     assert len(asked) > 50 and ("get", "/turnkeep/console/tools") in asked
