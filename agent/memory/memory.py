@@ -14,7 +14,7 @@ from sqlalchemy import Connection, delete, select
 
 from agent import telemetry
 from agent.db.schema.journal import threads
-from agent.db.schema.memory import facts
+from agent.db.schema.memory import bookmarks, facts
 from agent.errors import ContextTooLong, InvalidInput, NotFound
 from agent.journal.state import ThreadState
 from agent.journal.store import Journal
@@ -29,7 +29,7 @@ from agent.memory.recall import Recall
 from agent.memory.recollection import Recollection
 from agent.memory.scribe import Scribe
 from agent.memory.summaries import Episode, Summaries, read_episodes
-from agent.memory.tokens import message_tokens
+from agent.memory.tokens import budget_after, message_tokens
 from agent.memory.upkeep import Upkeep
 from agent.providers import Chat
 from agent.retrieval import drop
@@ -112,8 +112,9 @@ class Memory:
         def forget(connection: Connection) -> Sequence[str]:
             drop(connection, collection_of(Owner(user_id)))
             connection.execute(delete(facts).where(facts.c.user_id == user_id))
-            own = select(threads.c.thread_id).where(threads.c.user_id == user_id)
-            return connection.scalars(own).all()
+            own = select(threads.c.key).where(threads.c.user_id == user_id)
+            connection.execute(delete(bookmarks).where(bookmarks.c.thread.in_(own)))
+            return connection.scalars(own.with_only_columns(threads.c.thread_id)).all()
 
         # The index goes first, which spares repacking it for each thread.
         thread_ids = await self._database.write(forget, slow=True)
@@ -141,10 +142,11 @@ class Memory:
         request = self._prompts.request(state, notes, profile)
         try:
             return await chat.reply(request, config)
-        except ContextTooLong:
+        except ContextTooLong as refusal:
             # The lower budget also makes a summary due, once the answer is out.
             said = sum(message_tokens(m) for m in request if not isinstance(m, SystemMessage))
-            notes.budget = min(notes.budget, self._prompts.least_budget + said // 2)
+            least = self._prompts.least_budget
+            notes.budget = min(notes.budget, max(least, budget_after(refusal, least + said // 2)))
             telemetry.emit(
                 "request.too_long", logging.WARNING, thread_id=state.thread_id, budget=notes.budget
             )

@@ -74,7 +74,8 @@ class Profiles:
         if state.user_id is None:
             return ""
         notes = self._notebook.on(state)
-        stamp = self._notebook.about(state.user_id).stamp, self._journal.erasures
+        about = self._notebook.about(state.user_id)
+        stamp = about.stamp, self._journal.erasures, state.discarded
         view = notes.profile
         if (
             view is None

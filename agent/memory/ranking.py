@@ -19,9 +19,9 @@ from agent.retrieval import Hit, excerpt
 from agent.retrieval.scoring import pairs
 
 HITS = 200
-_LENDERS = 100
+_LENDERS = 50
 # The part of a score that goes to each of the two messages before, itself, and the two after.
-_LENT = (0.2, 0.3, 1, 0.4, 0.2)
+_LENT = (0.25, 0.25, 1, 0.5, 0.25)
 _CHARS_PER_CANDIDATE = 60
 _NEIGHBOUR_CHARS = 500
 _CHUNKS_PER_MESSAGE = 2
@@ -68,7 +68,9 @@ def passages_for(
             found[hit.thread, hit.seq].append(hit)
     if not found:
         return []
-    scores, adjacent = _after_lending(connection, {p: own[0].score for p, own in found.items()})
+    # Squared, so that a strong match's neighbour outranks a message that shares one common word.
+    own = {place: its_hits[0].score ** 2 for place, its_hits in found.items()}
+    scores, adjacent = _after_lending(connection, own)
     ranked = sorted(filter(is_earlier, scores), key=lambda p: (scores[p], p), reverse=True)
     # The best match leads, even where a crowd of weak ones have lent each other more.
     ranked = list(dict.fromkeys([next(iter(found)), *ranked]))[: chars // _CHARS_PER_CANDIDATE]

@@ -31,7 +31,7 @@ class UnfitReply(ModelError):
 class Scribe:
     def __init__(self, model: BaseChatModel, settings: Settings) -> None:
         self._chat = Chat(model, settings)
-        self._timeout = settings.turn_timeout_seconds
+        self._timeout = settings.utility_timeout_seconds
 
     async def write(self, task: str, material: str, budget: int) -> str:
         """The model's whole reply, to a request of at most `budget` tokens."""

@@ -17,7 +17,7 @@ from agent.journal.vocabulary import Kind
 from agent.memory.excerpts import excerpt, readable_text
 from agent.memory.notes import Notes
 from agent.memory.scribe import Scribe, UnfitReply, room_for
-from agent.memory.tokens import arguments_text, count_tokens
+from agent.memory.tokens import arguments_text, budget_after, count_tokens
 from agent.memory.window import Group, grouped, outgrown
 from agent.text import shortened
 
@@ -31,6 +31,8 @@ _TOKENS_PER_WORD = 3  # generous, as models overshoot and a summary is dense wit
 NOT_A_SUMMARY = "[Not a summary, as no language model is set. The user's latest earlier words:]"
 # Parts of the room for messages: past the first a summary is due, and it keeps the second.
 _FULL, _KEPT = 3 / 4, 1 / 3
+# Of a request for a summary: one starts with at least the first, and shrinks at most to the second.
+_USEFUL_BUDGET, _LEAST_BUDGET = 3000, 400
 
 
 class Episode(NamedTuple):
@@ -62,15 +64,18 @@ class Summaries:
     async def compact(self, state: ThreadState, notes: Notes) -> ThreadState:
         """Commit summaries until the window is short. A backlog takes several."""
         groups = self._outgrown(state, notes)
+        budget = max(notes.budget, min(self._settings.context_tokens, _USEFUL_BUDGET))
         while groups:
-            with telemetry.span("summary", thread_id=state.thread_id):
-                try:
-                    summary, count = await self._write(state.summary, groups, notes.budget)
-                except ContextTooLong:
-                    asked = min(notes.budget, sum(group.tokens for group in groups))
-                    budget = max(asked // 2, 4 * count_tokens(_TASK))
+            try:
+                with telemetry.span("summary", thread_id=state.thread_id):
                     summary, count = await self._write(state.summary, groups, budget)
-                state, has_landed = await self._commit(state, summary, groups[:count])
+            except ContextTooLong as refusal:
+                asked = count_tokens(_TASK + state.summary) + sum(g.tokens for g in groups)
+                budget = budget_after(refusal, min(budget, asked) // 2)
+                if budget < _LEAST_BUDGET:
+                    raise
+                continue
+            state, has_landed = await self._commit(state, summary, groups[:count])
             groups = groups[count:] if has_landed else []
         notes.budget = self._settings.context_tokens
         return state

@@ -2,10 +2,12 @@
 
 import json
 import math
+import re
 from typing import Any
 
 from langchain_core.messages import BaseMessage, InvalidToolCall, ToolCall, ToolMessage
 
+from agent.errors import ContextTooLong
 from agent.journal.messages import calls_of
 
 # What each byte of UTF-8 costs, in eighths of a token. Words merge into long tokens; digits,
@@ -22,6 +24,8 @@ _PER_CALL = 8
 _PER_ATTACHMENT = 1500
 _ATTACHMENTS = ("image", "audio", "video", "file", "document")
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")  # counted from `tool_calls`
+
+_NAMED_LIMIT = re.compile(r"(?:context (?:length|size|window)|token limit)[a-z (:]{0,12}(\d{4,9})")
 
 
 def count_tokens(text: str) -> int:
@@ -47,6 +51,12 @@ def frame_tokens(message: BaseMessage) -> int:
     if isinstance(message, ToolMessage):
         names.append(message.tool_call_id)
     return PER_MESSAGE + _PER_CALL * len(calls) + count_tokens("".join(filter(None, names)))
+
+
+def budget_after(refusal: ContextTooLong, usual: int) -> int:
+    """`usual`, or less if the provider named its limit, which has to hold the reply too."""
+    named = _NAMED_LIMIT.search(str(refusal))
+    return min(usual, int(named[1]) * 3 // 4) if named else usual
 
 
 def arguments_text(call: ToolCall | InvalidToolCall) -> str:

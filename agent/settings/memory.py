@@ -23,6 +23,9 @@ class MemorySettings(BaseModel):
     summary_wait_seconds: float = Field(
         2, ge=0, description="How long a finished run waits for its summary, which then goes on."
     )
+    utility_timeout_seconds: float = Field(
+        180, gt=0, description="How long the model may take over a summary or a profile."
+    )
     learn_profiles: bool = Field(
         True, description="Whether the utility model notes what users say about themselves."
     )

@@ -160,7 +160,7 @@ async def test_no_internal_call_reaches_the_stream(sqlite_url):
     assert (await graph.aget_state(on())).values["summary"] == "INTERNAL"
 
 
-@pytest.mark.parametrize("budget, provider_limit", [(2000, 2000), (64_000, 4000)])
+@pytest.mark.parametrize("budget, provider_limit", [(2000, 2000), (64_000, 1000)])
 async def test_a_backlog_is_summarised_in_steps_that_miss_nothing(
     sqlite_url, budget, provider_limit
 ):

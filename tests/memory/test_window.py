@@ -14,7 +14,7 @@ from agent.memory.notes import Notes
 from agent.memory.prompts import Prompts
 from agent.memory.tokens import count_tokens, message_tokens
 from agent.memory.window import grouped, outgrown
-from tests.support.models import FunctionModel, calls, check_history
+from tests.support.models import FunctionModel, calls, check_history, obey
 from tests.support.talk import answer, on, say, transcript
 
 texts = st.builds(
@@ -139,9 +139,8 @@ async def test_a_long_turn_keeps_its_calls_in_view_and_is_compacted_after(sqlite
 
 
 async def test_calls_that_must_be_left_out_are_named(sqlite_url):
-    replies = iter([*[calls(("dump", {"chars": 500}))] * 25, "done"])
     model = FunctionModel(
-        lambda _: next(replies).model_copy() if len(model.requests) < 26 else "done"
+        lambda _: calls(("dump", {"chars": 500})) if len(model.requests) < 26 else "done"
     )
     await agent_with(sqlite_url, model, context_tokens=1000).ainvoke(say("go"), on())
     in_view = sum(isinstance(message, ToolMessage) for message in model.requests[-1])
@@ -161,6 +160,31 @@ async def test_a_refusal_for_size_is_retried_once_with_less_and_then_compacts(sq
         assert answer(state) == "ok"
     assert len(model.requests) == 9
     assert state["summary"] == "a summary"
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "This model's maximum context length is 4096 tokens. However, you requested 50000 tokens",
+        "request (50000 tokens) exceeds the available context size (4096 tokens)",
+    ],
+)
+async def test_a_limit_that_the_provider_names_is_met_in_one_retry(sqlite_url, refusal):
+    def small_model(messages):
+        if size(messages) > 4096:
+            raise ContextTooLong(refusal)
+        return obey(messages)
+
+    state = await agent_with(sqlite_url, FunctionModel(small_model)).ainvoke(
+        say(dumps(200_000)), on()
+    )
+    assert answer(state).endswith("END")
+
+
+def test_a_request_never_ends_with_the_assistant():
+    window = [Stored(1, HumanMessage("pay")), Stored(2, AIMessage("I cannot tell if it worked."))]
+    request = Prompts(None, []).request(ThreadState("t", window=window), Notes(1000), "")
+    assert [message.type for message in request] == ["human", "ai", "human"]
 
 
 async def test_a_second_refusal_is_the_callers_error(sqlite_url):
