@@ -109,11 +109,11 @@ async def length(name, url, redis, turns):
         for _ in range(start, stop):
             await take_turn(graph, "long")
         await graph.memory.settle()
+        await graph.parts.saver.flush()
         gc.collect()
+        blocks = sys.getallocatedblocks()
         cached = sum(len(client.dump(key)) for key in client.scan_iter())
-        print(
-            f"{name}, turn {stop}: {sys.getallocatedblocks():,} Python objects, {cached:,} B in Redis"
-        )
+        print(f"{name}, turn {stop}: {blocks:,} Python objects, {cached:,} B in Redis")
     for _ in range(35):
         await take_turn(graph, "short")
     short, long = await medians(

@@ -37,6 +37,7 @@ async def talk(graph, thread, user):
     for text in ("I am Ann", "!ping", '!recall {"query": "Ann"}'):
         await graph.ainvoke(say(text), on(thread, user_id=user))
     await graph.memory.catch_up(user)
+    await graph.parts.saver.flush()
 
 
 def row_counts(connection):
