@@ -26,7 +26,7 @@ _BYTES_PER_COMMIT = 1_000_000
 
 _THESE = documents.c.document_id.in_(bindparam("ids"))
 _STORED = select(documents.c.document_id, documents.c.digest, documents.c.chunks).where(_THESE)
-_DELETE = delete(documents).where(_THESE)
+_DELETE = delete(documents).where(_THESE).returning(documents.c.document_id)
 
 Group = list[Candidate | Added]
 
@@ -124,6 +124,8 @@ def _replace(connection: Connection, rows: Sequence[Mapping[str, Any]], batch: B
 
 
 def remove_documents(connection: Connection, ids: Sequence[str]) -> int:
-    # First, as its lock is what keeps two imports of one document from mixing.
-    retrieval.remove(connection, COLLECTION, ids)
-    return connection.execute(_DELETE, {"ids": ids}).rowcount
+    # The lock keeps two imports of one document from mixing.
+    retrieval.lock(connection, COLLECTION)
+    if removed := connection.scalars(_DELETE, {"ids": ids}).all():
+        retrieval.remove(connection, COLLECTION, removed)
+    return len(removed)

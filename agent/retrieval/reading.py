@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, or_, select, text
 from agent.db.schema.journal import journal
 from agent.db.schema.retrieval import passages
 from agent.retrieval.records import Hit
-from agent.retrieval.scoring import pairs
+from agent.retrieval.scoring import for_each_pair
 from agent.retrieval.vectors import Floats
 
 _MOST_PER_READ = 2000
@@ -59,10 +59,8 @@ def with_journal_text(connection: Connection, hits: Sequence[Hit]) -> list[Hit]:
     wanted = {(hit.thread, hit.seq) for hit in hits if hit.thread and hit.seq is not None}
     if not wanted:
         return list(hits)
-    statement = text(
-        f"SELECT j.thread, j.seq, j.content FROM {pairs(wanted)} CROSS JOIN turnkeep_journal j"
-        " WHERE j.thread = pair.column1 AND j.seq = pair.column2"
-    ).columns(journal.c.thread, journal.c.seq, journal.c.content)
+    lookup = "SELECT content FROM turnkeep_journal WHERE thread = column1 AND seq = column2"
+    statement = text(for_each_pair(wanted, lookup)).columns(found=journal.c.content.type)
     said = {(thread, seq): content or "" for thread, seq, content in connection.execute(statement)}
     return [
         hit._replace(text=hit.text or said.get((hit.thread, hit.seq), "")[hit.start : hit.stop])

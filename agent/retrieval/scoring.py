@@ -64,11 +64,11 @@ def _read_blocks(
     blocks: dict[int, dict[int, Block]] = defaultdict(dict)
     if wanted:
         decompressor = zstandard.ZstdDecompressor()
-        rows = connection.exec_driver_sql(
-            f"SELECT b.segment, b.bucket, b.postings FROM {pairs(wanted)}"
-            f" CROSS JOIN turnkeep_index_blocks b WHERE b.collection = {collection:d}"
-            " AND b.segment = pair.column1 AND b.bucket = pair.column2"
+        lookup = (
+            f"SELECT postings FROM turnkeep_index_blocks WHERE collection = {collection:d}"
+            " AND segment = column1 AND bucket = column2"
         )
+        rows = connection.exec_driver_sql(for_each_pair(wanted, lookup))
         for segment, bucket, stored in rows:
             blocks[segment][bucket] = Block(stored, decompressor)
     return blocks
@@ -77,6 +77,14 @@ def _read_blocks(
 def pairs(values: set[tuple[int, int]]) -> str:
     """Integer pairs as a table to join: SQLite uses no index for `(a, b) IN (...)`."""
     return f"(VALUES {','.join(f'({a:d},{b:d})' for a, b in sorted(values))}) AS pair"
+
+
+def for_each_pair(values: set[tuple[int, int]], lookup: str) -> str:
+    """SQL for each pair and what `lookup` finds for it, as `column1` and `column2`.
+
+    Unlike a join, this takes the index even while Postgres's statistics lag behind an import.
+    """
+    return f"SELECT column1, column2, ({lookup}) AS found FROM {pairs(values)}"
 
 
 def scaled(scores: Floats) -> Floats:

@@ -18,6 +18,7 @@ Floats = NDArray[np.float32]
 _SAME_MODEL_DISTANCE = 0.1
 _ROWS_PER_READ = 4096
 _CACHE_BYTES = 256 << 20
+_CACHED_COLLECTIONS = 256
 
 
 def quantized(rows: Floats) -> list[bytes]:
@@ -99,7 +100,7 @@ class VectorCache:
             self._pages[collection, model] = pages
             self._pages.move_to_end((collection, model))
             held = sum(page.rows.nbytes for each in self._pages.values() for page in each)
-            while held > _CACHE_BYTES and len(self._pages) > 1:
+            while len(self._pages) > (1 if held > _CACHE_BYTES else _CACHED_COLLECTIONS):
                 held -= sum(page.rows.nbytes for page in self._pages.popitem(last=False)[1])
         return pages
 

@@ -52,7 +52,7 @@ passages = Table(
     CheckConstraint(
         "(text IS NULL) = (seq IS NOT NULL AND thread IS NOT NULL)", name="turnkeep_said_once"
     ),
-    _sparse_index("turnkeep_index_passages_by_thread", "thread", "seq", where="thread IS NOT NULL"),
+    _sparse_index("turnkeep_index_passages_by_thread", "thread", where="thread IS NOT NULL"),
     _sparse_index(
         "turnkeep_index_passages_by_source", "collection", "source", where="source IS NOT NULL"
     ),

@@ -53,7 +53,7 @@ def upgrade() -> None:
         _owner("index_collections", collection="key"),
         _owner("threads", thread="key"),
     )
-    _index_where_set("turnkeep_index_passages", "thread", ["thread", "seq"])
+    _index_where_set("turnkeep_index_passages", "thread", ["thread"])
     _index_where_set("turnkeep_index_passages", "source", ["collection", "source"])
     op.create_table(
         "turnkeep_index_segments",
