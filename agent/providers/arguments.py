@@ -80,7 +80,7 @@ def with_checked_calls(reply: AIMessage, chunks: list[ToolCallChunk]) -> AIMessa
     We assemble them again because LangChain's parser closes what was cut off: `{"cents": 12`
     would run as 12 where the model meant 1250.
     """
-    if not (chunks or reply.tool_calls):
+    if not (reply.tool_calls or (chunks and reply.invalid_tool_calls)):
         return reply
     if chunks:
         calls, invalid = _assembled(chunks), []

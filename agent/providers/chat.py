@@ -6,7 +6,8 @@ from typing import Protocol
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import RunnableBinding, RunnableConfig
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
@@ -67,7 +68,7 @@ class Chat:
 
 
 def _caller_for(model: BaseChatModel, settings: Settings, tools: Sequence[BaseTool]) -> Caller:
-    inner = model.bound if isinstance(model, RunnableBinding) else model
+    inner = model.bound if isinstance(model, RunnableBindingBase) else model
     # By name, to spare the users of other models the import of langchain-openai.
     if not any(base.__name__ == "BaseChatOpenAI" for base in type(inner).__mro__):
         return LangChainCaller(model, tools)

@@ -26,13 +26,14 @@ _REFUSED_PARTS = {
     Part.REASONING: r"encrypted.content|item with id|of type .reasoning.|.reasoning. item",
     Part.ATTACHMENTS: r"image|multi-?modal|\bvision|audio|video|\bfile",
 }
-# What we add to a request of our own accord, and the words of a server that does not know it.
+# What a request can do without, and the words of a server that refuses it.
 _REFUSED_OPTIONS = {
     "parallel_tool_calls": r"parallel.tool.calls",
     "stream_options": r"stream_options|include_usage",
     "strict": r"invalid schema|\bstrict\b|invalid_function_parameters",
     "include": r"encrypted content is not supported|.param.: .include",
     "reasoning_content": r"^(?!.*(must be passed|missing)).*reasoning_content",
+    "repeated_roles": r"roles must alternate|successive user or assistant",
     "previous_response_id": r"previous.response|no tool (call|output) found",
 }
 

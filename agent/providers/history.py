@@ -48,6 +48,16 @@ def as_plain_text(reply: AIMessage) -> AIMessage:
     return reply.model_copy(update={"content": str(reply.text), "response_metadata": {}})
 
 
+def alternating(history: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """For chat templates that refuse two user messages in a row, as a failed turn leaves them."""
+    spaced: list[BaseMessage] = []
+    for message in history:
+        if spaced and spaced[-1].type == message.type == "human":
+            spaced.append(AIMessage("[No reply was given.]"))
+        spaced.append(message)
+    return spaced
+
+
 def _sendable(call: Any, dialect: Dialect, used_ids: set[str]) -> ToolCall:
     call_id, name, arguments = call["id"] or "", call["name"] or "", call["args"]
     if not NAME.fullmatch(name):  # the model made it up, and its result says so

@@ -1,6 +1,8 @@
 """Calling any other chat model. Its own package words the request, retries and raises."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 
+from agent import telemetry
 from agent.errors import ContextTooLong, ModelError
 from agent.providers.arguments import with_checked_calls
 from agent.providers.dialects import LANGCHAIN
@@ -31,12 +34,14 @@ class LangChainCaller:
 
     @cached_property
     def _with_tools(self) -> Any:
-        if not (self._tools and hasattr(self._model, "bind_tools")):
+        if not self._tools:
             return self._model
-        try:
-            return self._model.bind_tools(self._tools)
-        except NotImplementedError:  # a scripted model can make calls without being told of tools
-            return self._model
+        if hasattr(self._model, "bind_tools"):
+            with suppress(NotImplementedError):
+                return self._model.bind_tools(self._tools)
+        # No error: a scripted model makes its calls without being told of any tool.
+        telemetry.emit("model.takes_no_tools", logging.WARNING, model=self.name)
+        return self._model
 
     async def call(
         self, messages: Sequence[BaseMessage], config: RunnableConfig, *, is_turn: bool

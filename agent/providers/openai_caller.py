@@ -9,7 +9,8 @@ from typing import Any
 
 import httpx2
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import RunnableBinding, RunnableConfig
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.tools import BaseTool
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from langgraph.constants import TAG_NOSTREAM
@@ -29,13 +30,12 @@ from agent.settings import Settings
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 8
 _BROKEN_FINISHES = ("error", "abort", "insufficient_system_resource")
-# Every reply is stored. These say again what `usage_metadata`, `id` and `model_name` do.
-_REDUNDANT_METADATA = ("token_usage", "model", "object", "created_at", "status")
+_REDUNDANT = ("token_usage", "model", "object", "created_at", "status", "system_fingerprint")
 
 
 class OpenAICaller:
     def __init__(self, given: Any, settings: Settings, tools: Sequence[BaseTool]) -> None:
-        is_bound = isinstance(given, RunnableBinding)
+        is_bound = isinstance(given, RunnableBindingBase)
         model: BaseChatOpenAI = given.bound if is_bound else given
         bound = dict(given.kwargs) if is_bound else {}
         self._config: RunnableConfig = given.config if is_bound else {}
@@ -96,13 +96,13 @@ class OpenAICaller:
             elif (part := failure.refused_part) and withholding.widen(part):
                 self._warn("model.withheld", config, part=part.value)
             elif pause := pauses.after(failure, self._settings.model_retry_seconds):
-                self._warn("model.retried", config, status=failure.status, seconds=pause)
+                self._warn("model.retried", config, status=failure.status, seconds=round(pause, 2))
                 await asyncio.sleep(pause)
             else:  # raised out here, unchained: the provider's own error may quote the key
                 raise failure.as_error(self.name, self._host, self._secrets())
         self._unknown_options |= refused - {"previous_response_id"}
         withholding.record_in(reply)
-        if broken and is_turn:
+        if broken and "langgraph_node" in config.get("metadata", ()):
             broken.finish_with(reply)
         return reply
 
@@ -128,15 +128,17 @@ class OpenAICaller:
         return reply
 
     def _trim(self, reply: AIMessage) -> None:
+        """Every reply is stored, so it keeps nothing that is empty or said twice."""
         reply.additional_kwargs = {k: v for k, v in reply.additional_kwargs.items() if v}
         reply.content = reply.content or reply.additional_kwargs.get("refusal", "")
-        reply.response_metadata = {
-            name: value
-            for name, value in reply.response_metadata.items()
-            if value and name not in _REDUNDANT_METADATA and (name, value) != ("id", reply.id)
-        } | ({"id": reply.id} if self.provider == "responses" else {})
+        usage: Any = reply.usage_metadata
+        usage = usage and {k: v for k, v in usage.items() if v != {}}
+        metadata = {k: v for k, v in reply.response_metadata.items() if v and k not in _REDUNDANT}
+        if self.provider != "responses":
+            metadata.pop("id", None)
         if isinstance(reply.content, list) or REASONING in reply.additional_kwargs:
-            reply.response_metadata[ORIGIN] = self._origin
+            metadata[ORIGIN] = self._origin
+        reply.usage_metadata, reply.response_metadata = usage, metadata
 
     def _secrets(self) -> list[str]:
         client = self._model.root_async_client

@@ -11,15 +11,13 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import openai
-from langchain_openai.chat_models._client_utils import (
-    _AsyncHttpxClientWrapper,
-    _default_ssl_context,
-)
+from langchain_openai.chat_models._client_utils import _default_ssl_context
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from agent.providers.arguments import parsed
 
 REASONING = "reasoning_content"
+_TIMEOUT = openai.Timeout(None, connect=10)  # LangChain sets none at all
 
 
 def prefers_responses(model: BaseChatOpenAI, parameters: dict[str, Any]) -> bool:
@@ -90,11 +88,15 @@ class Copies:
         """A generator, since `asyncio.run` closes those as it ends, and our connections with it."""
         model, http = self._model, None
         if client := model.root_async_client:
-            if model.openai_proxy or isinstance(client._client, _AsyncHttpxClientWrapper):
+            # LangChain and the SDK each have such a class, for when the user brings no client.
+            is_default = type(client._client).__name__.endswith("AsyncHttpxClientWrapper")
+            if is_default or model.openai_proxy:
                 http = openai.DefaultAsyncHttpxClient(
                     verify=_default_ssl_context(), proxy=model.openai_proxy or None
                 )
-            client = client.with_options(max_retries=0, http_client=http)
+            client = client.with_options(
+                max_retries=0, http_client=http, timeout=client.timeout or _TIMEOUT
+            )
             _guard_parsing(client)
             clients = {"root_async_client": client, "async_client": client.chat.completions}
             model = model.model_copy(update=clients)

@@ -11,7 +11,7 @@ from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from agent.providers.content import for_openai
 from agent.providers.dialects import Dialect
-from agent.providers.history import fitted, is_from
+from agent.providers.history import alternating, fitted, is_from
 from agent.providers.openai_model import REASONING
 from agent.providers.responses import Chains
 from agent.providers.schemas import ToolSchemas
@@ -23,7 +23,7 @@ class Request:
     messages: Sequence[BaseMessage]
     parameters: dict[str, Any]
     options: set[str] = field(default_factory=set)
-    """What we added of our own accord, and can leave out if the server refuses it."""
+    """What the request can do without, if the server refuses it."""
     chained: Sequence[BaseMessage] | None = None
     """When chaining, all that the provider will hold."""
 
@@ -76,8 +76,10 @@ class Requests:
             )
             for message in fitted(stored, self._dialect, self._origin)
         ]
+        if not offer("repeated_roles"):
+            request.messages = alternating(request.messages)
         parameters = request.parameters
-        if is_turn and (self._tools or "tools" in self._given):
+        if is_turn and (self._tools or self._provider_tools()):
             is_strict = self._settings.strict_tools and self.schemas.originals and offer("strict")
             ours = self.schemas.strict if is_strict else self.schemas.plain
             parameters["tools"] = ours + self._provider_tools()
@@ -88,7 +90,7 @@ class Requests:
                 parameters["stream_options"] = {"include_usage": True}
             return request
         parameters["store"] = self._is_stored
-        if not self._is_stored and offer("include"):
+        if offer("include"):  # so that a replay needs nothing that the provider stores
             asked = self._given.get("include", self._model.include) or ()
             parameters["include"] = sorted({*asked, "reasoning.encrypted_content"})
         if self._is_chained and is_turn:

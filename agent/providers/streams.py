@@ -28,6 +28,9 @@ class Stream(BaseCallbackHandler):
         callbacks.add_handler(self)
         return config | {"callbacks": callbacks}
 
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        self.call_chunks = []  # with fallbacks, those of a model that failed
+
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         message = getattr(chunk, "message", None)
         if isinstance(message, AIMessageChunk):

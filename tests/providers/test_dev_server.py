@@ -13,7 +13,9 @@ async def test_a_configured_model_streams_and_mcp_tools_load_at_import(serve):
         client = server.client()
         thread = (await client.threads.create())["thread_id"]
         asked, modes = say('!orders_tag {"config": "A1"}'), ["messages-tuple", "values"]
-        parts = [p async for p in client.runs.stream(thread, "agent", input=asked, stream_mode=modes)]
+        parts = [
+            p async for p in client.runs.stream(thread, "agent", input=asked, stream_mode=modes)
+        ]
         assert "BlockingError" not in server.log.read_text()
     assert texts(parts[-1].data)[-1] == "results: tagged A1"
     chunks = [part.data[0] for part in parts if part.event == "messages"]

@@ -1,15 +1,17 @@
 import asyncio
 import json
+from itertools import pairwise
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
-from langchain_openai import ChatOpenAI
+from langchain_openai import AzureChatOpenAI, ChatOpenAI
 
 from agent import ConfigurationError, Settings, telemetry
 from agent.providers import Chat, dialects
 from tests.providers.kit import Till, first, last_request, stored, streamed, talk
 from tests.support.mock_provider import PROFILES, Failure, Reply
 from tests.support.mock_provider.chat_rules import calls_in
+from tests.support.mock_provider.server import KEY
 from tests.support.models import FunctionModel, obey
 from tests.support.processes import Child, die
 from tests.support.talk import answer, on, say, statuses
@@ -222,6 +224,23 @@ async def test_tokens_stream_and_usage_is_recorded(profile, serve, till):
         "t",
         metered.usage_metadata["output_tokens"],
     )
+
+
+async def test_a_template_that_wants_roles_to_alternate(serve):
+    def reply(messages):
+        repeats = any(a.type == b.type for a, b in pairwise(messages))
+        return Failure(500, "Conversation roles must alternate") if repeats else obey(messages)
+
+    chat = Chat(serve(reply, profile="qwen").model(), Settings())
+    assert (await chat.reply([HumanMessage("a"), HumanMessage("b")], {})).text == "echo: b"
+
+
+def test_azure_outlives_its_loops(serve, till, caplog):
+    endpoint = serve().url.removesuffix("/v1")
+    model = AzureChatOpenAI(azure_endpoint=endpoint, api_key=KEY, api_version="1", model="gpt-4o")
+    graph = till.agent(model)
+    assert [asyncio.run(talk(graph, "!pay")) for _ in range(2)] == ["results: paid 1"] * 2
+    assert not caplog.records
 
 
 def test_a_users_model_is_unchanged_and_outlives_its_loops(serve, till, caplog):

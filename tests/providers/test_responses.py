@@ -62,7 +62,7 @@ async def test_a_chain_that_the_provider_forgot_is_replayed(provider, stream, ti
     await talk(graph, '!look {"what": "x"}', stream)
     provider.responses.stored.clear()
     assert await talk(graph, "two", stream) == "echo: two"
-    assert "saw x" in last_request(provider)
+    assert "saw x" in last_request(provider) and len(provider.rejections) == 1
     await talk(graph, "three", stream)
     assert kinds(provider.requests[-1]) == ["user"]
 

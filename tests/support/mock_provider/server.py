@@ -1,6 +1,7 @@
 """The HTTP server and its log."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -134,9 +135,10 @@ class _Handler(BaseHTTPRequestHandler):
         if len(data := self.rfile.read(size)) < size:
             raise ConnectionError
         body = json.loads(data)
-        key = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        key = self.headers["api-key"] or self.headers["Authorization"].removeprefix("Bearer ")
+        path = re.sub(r"^/openai/deployments/[^/]+", "/v1", self.path.partition("?")[0])  # Azure's
         try:
-            endpoint, reply = self.server.provider.serve(self.path, key, body)
+            endpoint, reply = self.server.provider.serve(path, key, body)
         except Failure as failure:
             self._send(failure.status, failure.body(), failure.headers)
             return
