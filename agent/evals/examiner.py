@@ -1,8 +1,7 @@
 """Puts one case to the sandboxed agent, and grades what comes of it."""
 
-import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -19,6 +18,7 @@ from agent.text import shortened, well_formed
 from agent.tools.effects import Policy
 
 ClassifierChoice = Literal["tool", "model"] | Classifier
+_OPTIONS = ("temperature", "top_p", "max_tokens", "reasoning_effort", "reasoning", "thinking")
 
 
 class Examiner:
@@ -68,13 +68,9 @@ class Examiner:
         )
 
     async def examine(self, case: Case) -> CaseResult:
-        async with self._sandbox.turn_of(case):
-            started = time.perf_counter()
-            conversation = await self._sandbox.converse(case)
-            seconds = time.perf_counter() - started
-        return await self.grade(case, conversation, seconds)
+        return await self.grade(case, await self._sandbox.converse(case))
 
-    async def grade(self, case: Case, conversation: Conversation, seconds: float) -> CaseResult:
+    async def grade(self, case: Case, conversation: Conversation) -> CaseResult:
         intent, error = ERROR, conversation.error
         if not error:
             try:
@@ -108,7 +104,7 @@ class Examiner:
             judge_reason=verdict.reason,
             judge_error=verdict.error,
             passed=passed,
-            seconds=seconds,
+            seconds=conversation.seconds,
             tokens=Tokens.total([Tokens.of(message) for message in conversation.messages]),
             judge_tokens=verdict.tokens,
         )
@@ -136,12 +132,17 @@ def is_language_model(model: BaseChatModel) -> bool:
     return getattr(model, "is_language_model", True)
 
 
-def _describe(model: BaseChatModel) -> str:
-    # What LangChain sends to tracing: unlike the model's own fields, it holds no key or URL.
-    traced = model._get_ls_params()
-    options = {name: traced.get(f"ls_{name}") for name in ("temperature", "max_tokens")}
-    name = traced.get("ls_model_name") or type(model).__name__
-    return " ".join([name, *(f"{k}={v}" for k, v in options.items() if v is not None)])
+def _describe(model: Any) -> str:
+    """Its name and the options that shape answers. Its other fields may hold a key."""
+    inner = model
+    # As made by `bind`, `with_retry` and `with_fallbacks`.
+    while wrapped := vars(inner).get("bound") or vars(inner).get("runnable"):
+        inner = wrapped
+    given = vars(inner) | getattr(model, "kwargs", {})
+    names = (given.get(field) for field in ("model", "model_name", "model_id", "deployment_name"))
+    name = next((name for name in names if isinstance(name, str)), type(inner).__name__)
+    options = (f"{option}={given[option]}" for option in _OPTIONS if given.get(option) is not None)
+    return " ".join([name, *options])
 
 
 def _name_of(function: Classifier) -> str:

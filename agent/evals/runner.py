@@ -130,7 +130,7 @@ async def _work_through(
         for position in queue:
             case = examiner.cases[position]
             if examiner.setup.real_tools and not await recorder.claim(position):
-                result = await examiner.grade(case, Conversation(case.turns, error=_CUT_SHORT), 0)
+                result = await examiner.grade(case, Conversation(case.turns, error=_CUT_SHORT))
             else:
                 result = await examiner.examine(case)
             await recorder.record(position, result)

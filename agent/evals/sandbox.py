@@ -7,6 +7,7 @@ hook. Tools that are not `read` are replaced with stand-ins.
 import asyncio
 import shutil
 import tempfile
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection
@@ -29,6 +30,7 @@ from agent.text import shortened, storable, well_formed
 from agent.tools.effects import Policy
 
 SIMULATED_RESULT = "Done. The call succeeded."
+_A_DAY = 86_400
 _NOBODY_THERE = "Nobody is available to decide or answer this."
 
 
@@ -41,6 +43,7 @@ class Conversation:
     messages: list[BaseMessage] = field(default_factory=list)
     calls: list[ToolUse] = field(default_factory=list)
     error: str | None = None
+    seconds: float = 0
 
     @property
     def answer(self) -> str | None:
@@ -60,23 +63,23 @@ class Sandbox:
         self.real_tools = self.acting_tools & set(real_tools)
         self._simulated = self.acting_tools - self.real_tools
         url = URL.create("sqlite", database=f"{folder}/cases.db").render_as_string()
-        own_storage = {"database_url": url, "redis_url": None}
+        # Upkeep of quiet threads would start when their database is long gone.
+        changed = {"database_url": url, "redis_url": None, "quiet_seconds": _A_DAY}
+        tools = [_stand_in(t) if t.name in self._simulated else _unguarded(t) for t in recipe.tools]
         self.agent = build_agent(
-            recipe.model,
-            [_stand_in(t) if t.name in self._simulated else _unguarded(t) for t in recipe.tools],
-            settings=original.parts.settings.model_copy(update=own_storage),
-            system_prompt=recipe.system_prompt,
-            utility_model=recipe.utility_model,
+            **recipe._replace(tools=tools)._asdict(),
+            settings=original.parts.settings.model_copy(update=changed),
             store=original.store,
         )
         self._user_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def turn_of(self, case: Case) -> asyncio.Lock | nullcontext[None]:
-        """One user's cases take turns, or they could recall each other."""
-        return self._user_locks[case.user_id] if case.user_id else nullcontext()
-
     async def converse(self, case: Case) -> Conversation:
-        conversation = Conversation(case.turns)
+        # One user's cases take turns, or they could recall each other.
+        async with self._user_locks[case.user_id] if case.user_id else nullcontext():
+            return await self._converse(case)
+
+    async def _converse(self, case: Case) -> Conversation:
+        conversation, started = Conversation(case.turns), time.perf_counter()
         thread_id = f"eval-{uuid.uuid4().hex}"
         config: Any = {"configurable": {"thread_id": thread_id, "user_id": case.user_id}}
         try:
@@ -86,6 +89,7 @@ class Sandbox:
                     state = await self.agent.ainvoke(await self._refusal(thread_id), config)
         except Exception as error:
             conversation.error = describe_error(error)
+        conversation.seconds = time.perf_counter() - started
         with suppress(NotFound):  # the first message was refused
             await self._read_into(conversation, thread_id)
         await self.agent.threads.delete(thread_id)  # and with it, whatever was remembered
@@ -124,6 +128,7 @@ async def open_sandbox(original: Agent, real_tools: Collection[str]) -> AsyncIte
         sandbox = Sandbox(original, folder, real_tools)
         clean_up.callback(sandbox.agent.parts.journal.database.close)
         yield sandbox
+        await sandbox.agent.memory.settle()
 
 
 def _unguarded(tool: BaseTool) -> BaseTool:

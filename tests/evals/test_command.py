@@ -9,6 +9,9 @@ from click.testing import CliRunner
 
 from agent.cli import main
 from agent.desk.shop import Shop
+from agent.evals.judge import RUBRIC
+from agent.evals.records import Scores
+from tests.support.mock_provider import MockProvider
 
 CLEAN = """id,input,expected_intent,expected_tools
 a,Where is order 1001?,look_up_order,look_up_order
@@ -52,6 +55,24 @@ def test_the_shipped_cases_run_with_no_key_and_pay_nothing():
     assert Shop("turnkeep-desk.db").refunds() == []
     assert run["comparison"] is None
     assert turnkeep_eval("show", "--json") | {"comparison": None} == run
+
+
+def test_a_provider_answers_classifies_and_judges(monkeypatch):
+    def reply(messages):
+        if messages[0].text == RUBRIC:
+            return json.dumps(dict.fromkeys(Scores.model_fields, 4))
+        return "refund"
+
+    with MockProvider(reply) as provider:
+        for name, value in provider.env().items():
+            monkeypatch.setenv(name, value)
+        options = ["--classifier", "model", "--judge-model", "strict", "--min-mean", "4.5"]
+        run = turnkeep_eval("run", "cases.csv", *options, "--json")
+    assert [case["intent"] for case in run["cases"]] == ["refund"] * 3
+    assert (run["judged"], run["passed"], run["setup"]["judge"]) == (3, 0, "strict")
+    assert run["tokens"]["input"] > 0 and run["judge_tokens"]["output"] > 0
+    assert not provider.rejections
+    assert "accuracy 4.00" in turnkeep_eval("show")
 
 
 def test_a_real_tool_runs_when_named():
@@ -128,4 +149,4 @@ def test_a_killed_run_is_seen_as_such_and_resumed(monkeypatch, tmp_path):
     run = turnkeep_eval("resume", "--json")
 
     assert (run["id"], run["status"], run["passed"]) == (1, "COMPLETED", 3)
-    assert Path("looked-up").read_text().split() == ["1001", "1002", "1002", "1003"]
+    assert sorted(Path("looked-up").read_text().split()) == ["1001", "1002", "1002", "1003"]

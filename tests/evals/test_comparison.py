@@ -85,13 +85,15 @@ async def test_changes_are_named_and_an_edited_case_is_not_compared(settings):
 
     await run(settings, "abc", "abc")
     reworded = look.model_copy(update={"description": "Have a look."})
-    agent = build_agent(Newer(), [reworded, pay], settings=settings, system_prompt="Be brief.")
+    agent = build_agent(
+        Newer().bind(temperature=0), [reworded, pay], settings=settings, system_prompt="Be brief."
+    )
     await evaluate(agent, [*cases("a"), {"id": "b", "input": "harder"}], judge=False)
 
     comparison = await Runs(settings).compare()
 
     assert comparison.changes == {
-        "model": "FunctionModel → newer",
+        "model": "FunctionModel → newer temperature=0",
         "prompt": "changed",
         "tools": "added pay; changed look",
         "cases": "1 removed, 1 edited",

@@ -23,7 +23,7 @@ from agent import (
 )
 from agent.evals import Runs, Thresholds, evaluate, resume
 from tests.support.models import FunctionModel, obey
-from tests.support.talk import on, say, transcript
+from tests.support.talk import answer, on, say, transcript
 
 
 def case(id, input, intent=None, tools=None, **more):
@@ -119,6 +119,19 @@ async def test_cases_leave_the_world_alone(settings, tools, happened):
         assert stored.execute("SELECT count(*) FROM turnkeep_threads").fetchone() == (1,)
         assert stored.execute("SELECT count(*) FROM tool_call_ledger").fetchone() == (0,)
     assert (await agent.ainvoke(say("!pay"), on("b")))["__interrupt__"], "approval is still needed"
+
+
+async def test_a_case_recalls_neither_the_user_nor_another_case(agent):
+    await agent.ainvoke(say("the password is walrus"), on("real", user_id="ann"))
+    recall = '!recall {"query": "password"}'
+    cases = [case("a", "the password is otter", user_id="ann"), case("b", recall, user_id="ann")]
+
+    _, result = (await evaluate(agent, cases, judge=False)).cases
+
+    assert result.calls[0].status == "done"
+    assert "walrus" not in result.answer and "otter" not in result.answer
+    really = await agent.ainvoke(say(recall), on("later", user_id="ann"))
+    assert "walrus" in answer(really) and "otter" not in answer(really)
 
 
 async def test_only_the_tools_named_as_real_really_run(agent, happened):
