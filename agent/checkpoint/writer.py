@@ -19,14 +19,14 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from sqlalchemy import Connection, select
 
-from agent.checkpoint.compression import compress
+from agent.checkpoint.commits import Addition, Commits, Row, rows_of
 from agent.checkpoint.gathering import Gatherer
-from agent.checkpoint.queries import Head, value_id
+from agent.checkpoint.queries import Head
 from agent.checkpoint.stored import Body, Write, slot_of, to_data
 from agent.checkpoint.values import Encoder, Node
 from agent.db import Conflict, Rows
 from agent.db.inserts import insert_rows
-from agent.db.schema.checkpoints import CHECKPOINT, VALUE, WRITE, checkpoint_threads, checkpoints
+from agent.db.schema.checkpoints import CHECKPOINT, WRITE, checkpoint_threads, checkpoints
 from agent.db.schema.journal import threads
 from agent.db.sql import upsert
 from agent.journal.draft import new_token
@@ -37,7 +37,6 @@ THREAD_KEY = "__turnkeep_thread_key"
 """In `configurable`: the key of the thread's row. If that row is gone, a put is dropped."""
 
 _TIPS_PER_THREAD = 64
-Row = dict[str, Any]
 
 
 class Tip(NamedTuple):
@@ -46,6 +45,11 @@ class Tip(NamedTuple):
     id: str | None
     versions: ChannelVersions
     channels: dict[str, Node]
+    deltas: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, id: str, versions: ChannelVersions, body: Body) -> "Tip":
+        return cls(id, dict(versions), body.channels, body.delta_channels)
 
 
 _NO_CHECKPOINT = Tip(None, {}, {})
@@ -69,6 +73,7 @@ class Known:
 class Writer:
     def __init__(self, journal: Journal, serde: SerializerProtocol, gatherer: Gatherer) -> None:
         self._database = journal.database
+        self._commits = Commits(journal.database)
         self._limit = journal.settings.cached_threads
         self._serde = serde
         self._gatherer = gatherer
@@ -87,7 +92,7 @@ class Writer:
             known.digests.update(digests)
         else:
             known.digests = set(digests)
-        known.set_tip(stored.ns, Tip(stored.id, dict(versions), stored.body.channels))
+        known.set_tip(stored.ns, Tip.of(stored.id, versions, stored.body))
 
     def saw_none(self, thread_id: str, ns: str) -> None:
         if known := self._known.get(thread_id):
@@ -103,7 +108,7 @@ class Writer:
         given = config["configurable"]
         ns, parent_id = given.get("checkpoint_ns", ""), given.get("checkpoint_id")
         metadata = get_checkpoint_metadata(config, metadata)
-        versions = dict(checkpoint["channel_versions"])
+        versions = checkpoint["channel_versions"]
         bookkeeping = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
         body = Body(
             parent_id,
@@ -131,7 +136,7 @@ class Writer:
             return [_row(CHECKPOINT, ns, checkpoint["id"], "", to_data(body), run_id)]
 
         if known := await self._store(config, rows, known if follows_tip else None):
-            known.set_tip(ns, Tip(checkpoint["id"], versions, body.channels))
+            known.set_tip(ns, Tip.of(checkpoint["id"], versions, body))
 
     async def put_writes(
         self,
@@ -157,29 +162,35 @@ class Writer:
             ]
 
         if indexed:
-            await self._store(config, rows, self._known_for(config) if min(indexed) >= 0 else None)
+            known = self._known_for(config) if min(indexed) >= 0 else None
+            tip = known.tips.get(at[1]) if known else None
+            # The next checkpoint waits for the writes to a `DeltaChannel`, so they must not for it.
+            may_wait = bool(tip and not any(channel in tip.deltas for channel, _ in writes))
+            await self._store(config, rows, known, may_wait)
 
     async def _store(
         self,
         config: RunnableConfig,
         make_rows: Callable[[Encoder, bool], list[Row]],
         known: Known | None,
+        may_wait: bool = False,
     ) -> Known | None:
         """`known` is given if the rows replace none. Returns None if the thread was erased."""
         given = config["configurable"]
         thread_id, key = str(given["thread_id"]), given.get(THREAD_KEY)
         if known:
             encoder = Encoder(self._serde, self._splits, key, known.digests)
-            rows = _placed(make_rows(encoder, True), encoder, known.thread, known.generation)
+            added = _placed(make_rows(encoder, True), encoder, known.thread, known.generation)
+            commit = self._commits.soon if may_wait else self._commits.now
             with suppress(Conflict):
-                await self._database.insert(Rows(checkpoints, rows, skip_existing=True))
+                await commit(known.thread, added)
                 return self._landed(known, encoder)
         checked_id(thread_id, "thread id")
         encoder = Encoder(self._serde, self._splits, key, ())
         rows = make_rows(encoder, False)
         if key and not given.get("checkpoint_id"):  # as a rule the thread's first checkpoint
             with suppress(Conflict):
-                first = Rows(checkpoints, _placed(rows, encoder, key, 0))
+                first = Rows(checkpoints, rows_of(key, _placed(rows, encoder, key, 0)))
                 await self._database.insert(new_checkpoint_thread(key), first)
                 return self._landed(self._known_as(thread_id, key, 0), encoder)
         place = await self._database.write(lambda c: _write(c, thread_id, key, rows, encoder))
@@ -228,11 +239,9 @@ def _row(kind: int, ns: str, id: str, slot: str, data: bytes, run_id: object = N
     return {"kind": kind, "ns": ns, "id": id, "slot": slot, "data": data, "run_id": run_id}
 
 
-def _placed(rows: list[Row], encoder: Encoder, thread: int, generation: int) -> list[Row]:
-    """The rows in their thread, followed by the values that they add."""
+def _placed(rows: list[Row], encoder: Encoder, thread: int, generation: int) -> Addition:
     place = {"thread": thread, "generation": generation if encoder.has_references else None}
-    values = (_row(VALUE, "", value_id(d), "", compress(v)) for d, v in encoder.new.items())
-    return [*(row | place for row in rows), *(row | {"thread": thread} for row in values)]
+    return Addition([row | place for row in rows], encoder.new)
 
 
 def _write(
@@ -248,7 +257,7 @@ def _write(
     insert_rows(connection, new_checkpoint_thread(thread)._replace(skip_existing=True))
     current = select(checkpoint_threads.c.generation).where(checkpoint_threads.c.thread == thread)
     generation = connection.execute(current.with_for_update(read=True)).scalar_one()
-    placed = _placed(rows, encoder, thread, generation)
+    placed = rows_of(thread, _placed(rows, encoder, thread, generation))
     # A checkpoint, an error or an interrupt replaces its like. Of other writes the first stands.
     replacing = [r for r in placed if r["kind"] == CHECKPOINT or r["slot"].startswith("-")]
     if len(replacing) < len(placed):
