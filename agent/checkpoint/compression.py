@@ -4,6 +4,8 @@ import threading
 
 import zstandard
 
+from agent.errors import StorageError
+
 # Part of the stored format: change one byte, and no existing checkpoint can be read.
 _DICTIONARY = zstandard.ZstdCompressionDict(
     b"\xa7content\xb1additional_kwargs\x80\xb1response_metadata\x80\xa4type\xa5human\xa4name\xc0"
@@ -35,7 +37,7 @@ _DICTIONARY = zstandard.ZstdCompressionDict(
 
 class _Contexts(threading.local):
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(dict_data=_DICTIONARY)
+        self.compressor = zstandard.ZstdCompressor(dict_data=_DICTIONARY, write_checksum=True)
         self.decompressor = zstandard.ZstdDecompressor(dict_data=_DICTIONARY)
 
 
@@ -47,4 +49,7 @@ def compress(data: bytes) -> bytes:
 
 
 def decompress(data: bytes) -> bytes:
-    return _contexts.decompressor.decompress(data)
+    try:
+        return _contexts.decompressor.decompress(data)
+    except zstandard.ZstdError:
+        raise StorageError("A checkpoint in the database is damaged.") from None

@@ -106,6 +106,12 @@ def _message(name: str, fields: dict[str, Any]) -> BaseMessage:
     if fields.keys() != _MESSAGE_FIELDS[name]:  # from another version of LangChain
         return message_class(**fields)
     message = message_class.__new__(message_class)
-    state = {"__dict__": fields, "__pydantic_fields_set__": set(fields), "__pydantic_extra__": {}}
-    message.__setstate__(state)
+    message.__setstate__(
+        {
+            "__dict__": fields,
+            "__pydantic_fields_set__": set(fields),
+            "__pydantic_extra__": {},
+            "__pydantic_private__": None,
+        }
+    )
     return message

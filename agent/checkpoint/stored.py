@@ -13,11 +13,9 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from ormsgpack import packb, unpackb
-from zstandard import ZstdError
 
 from agent.checkpoint.compression import compress, decompress
 from agent.checkpoint.values import Decoder, Node
-from agent.errors import StorageError
 
 Typed = tuple[str, bytes]
 
@@ -49,10 +47,7 @@ def to_data(content: Body | Write) -> bytes:
 
 
 def from_data(data: bytes) -> Any:
-    try:
-        return unpackb(decompress(data))
-    except (ZstdError, ValueError):
-        raise StorageError("A checkpoint in the database is damaged.") from None
+    return unpackb(decompress(data))
 
 
 def slot_of(task_id: str, index: int) -> str:
