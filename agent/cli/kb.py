@@ -33,7 +33,7 @@ async def add(paths: tuple[str, ...], as_json: bool) -> None:
     status is 1.
     """
     counts: Counter[str] = Counter()
-    console = Console(stderr=True)
+    console = Console(stderr=True, soft_wrap=True)
     columns = (SpinnerColumn(), TextColumn("{task.completed} files"), TimeElapsedColumn())
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal

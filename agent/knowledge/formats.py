@@ -1,7 +1,6 @@
 """From a file's bytes to a title and text with Markdown headings. Blocking."""
 
 import io
-import re
 import zipfile
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,11 +8,6 @@ from typing import NamedTuple
 from agent.errors import InvalidInput
 
 _MOST_UNPACKED_BYTES = 200_000_000
-_NOT_CONTENT = "//head|//script|//style|//template|//noscript|//svg|//nav"
-_PARAGRAPHS = ("p", "pre", "blockquote", "table", "ul", "ol", "dl", "section", "article", "hr")
-_LINES = ("div", "li", "tr", "dt", "dd", "br", "summary", "caption", "figcaption", "option")
-_PAGE_PARTS = ("header", "footer", "aside", "main", "address", "details", "button", "label")
-_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 
 
 class Content(NamedTuple):
@@ -32,29 +26,9 @@ def _plain(data: bytes) -> Content:
 
 
 def _html(data: bytes) -> Content:
-    # All of the page: an article extractor would drop the lists and short answers of a manual.
-    from lxml import html  # type: ignore[import-untyped]
-    from w3lib.encoding import html_to_unicode
+    from agent.knowledge.html_text import title_and_text  # slow to import
 
-    parser = html.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
-    page = html.document_fromstring(html_to_unicode(None, data)[1].encode(), parser)
-    title = page.findtext("head/title")
-    for element in page.xpath(_NOT_CONTENT):
-        element.drop_tree()
-    for piece in page.xpath("//text()[not(ancestor::pre)]"):
-        setattr(piece.getparent(), "tail" if piece.is_tail else "text", re.sub(r"\s+", " ", piece))
-    edges = {
-        **dict.fromkeys(_PARAGRAPHS, ("\n\n", "\n\n")),
-        **dict.fromkeys(_LINES + _PAGE_PARTS, ("\n", "\n")),
-        **dict.fromkeys(("td", "th"), ("", " | ")),
-        **{tag: (f"\n\n{'#' * level} ", "\n\n") for level, tag in enumerate(_HEADINGS, 1)},
-        "pre": ("\n\n```\n", "\n```\n\n"),
-    }
-    for element in page.iter(*edges):
-        before, after = edges[element.tag]
-        element.text = before + (element.text or "").lstrip(" ")
-        element.tail = after + (element.tail or "").lstrip(" ")
-    return Content(title, re.sub(r"\n\s*\n", "\n\n", page.text_content()).strip())
+    return Content(*title_and_text(data))
 
 
 def _pdf(data: bytes) -> Content:

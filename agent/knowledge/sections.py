@@ -11,7 +11,7 @@ _HEADING_OR_FENCE = re.compile(r"^(?:(#{1,6})[ \t]+(\S.*)| {0,3}(`{3,}|~{3,})(.*
 
 
 def opening_title(text: str) -> str:
-    found = _HEADING_OR_FENCE.match(text.lstrip())
+    found = _HEADING_OR_FENCE.match(text.lstrip().partition("\r")[0])
     return _name(found[2]) if found and found[1] == "#" else ""
 
 

@@ -33,7 +33,7 @@ def from_documents(
     documents: Iterable[Document], settings: Settings
 ) -> Iterator[Candidate | Added]:
     for each in documents:
-        given_id, text, title, source = Document(*each)
+        given_id, text, title, source = each.document_id, each.text, each.title, each.source
         try:
             if not isinstance(text, str):
                 raise InvalidInput(f"Its text is {type(text).__name__}, not str.")

@@ -85,7 +85,7 @@ async def test_hits_carry_their_source_and_headings(kb):
 
 
 async def test_many_texts_in_order_with_the_last_of_an_id_standing(kb):
-    new = [Document("a", "one"), Document("b", b"bytes"), Document("a", "two"), ("c", "three")]
+    new = map(Document, "abac", ["one", b"bytes", "two", "three"])
     outcomes = await kb.add_many(new)
     assert [each.status for each in outcomes] == ["added", "failed", "replaced", "added"]
     assert sorted(await found(kb, "one two three")) == ["three", "two"]
@@ -127,9 +127,10 @@ async def test_a_folder_goes_on_past_what_cannot_be_read(sqlite_url, tmp_path):
     assert (again["README.md"], again["README.MD"]) == ("unchanged", "replaced")
 
 
-async def test_a_file_saved_on_windows_gives_the_same_chunks(kb, tmp_path):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+async def test_a_bom_and_other_line_ends_give_the_same_chunks(kb, tmp_path, newline):
     (tmp_path / "unix.md").write_bytes(MANUAL.encode())
-    (tmp_path / "windows.md").write_bytes(MANUAL.replace("\n", "\r\n").encode("utf-8-sig"))
+    (tmp_path / "windows.md").write_bytes(MANUAL.replace("\n", newline).encode("utf-8-sig"))
     await kb.add_files("unix.md", "windows.md")
     one, other = (await kb.search("money")).hits
     assert (one.text, one.heading) == (other.text, other.heading)
@@ -147,6 +148,12 @@ async def test_html_keeps_short_answers_and_its_declared_encoding(kb, tmp_path):
     assert hit.heading == "帮助 > 退款"
     assert " ".join(hit.text.split()) == "## 退款 五天 Five whole days Fee | none |"
     assert await found(kb, "menu code remark") == []
+
+
+async def test_html_with_thousands_of_unclosed_tags_loses_nothing(kb, tmp_path):
+    (tmp_path / "old.html").write_text("<div>line" * 5000 + "<p>Goodbye")
+    await kb.add_files("old.html")
+    assert await found(kb, "goodbye")
 
 
 def write_pdf(path, *texts):
