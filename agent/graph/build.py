@@ -5,7 +5,6 @@ from typing import Any
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
-from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
 from langgraph.graph import StateGraph
 from langgraph.store.base import BaseStore
@@ -14,11 +13,11 @@ from agent.checkpoint import saver_on
 from agent.db import Database
 from agent.errors import ConfigurationError
 from agent.graph.compiled import Agent
-from agent.graph.nodes import NODES, Node
+from agent.graph.nodes import NODES
 from agent.graph.parts import AttentionHook, Parts, Recipe
-from agent.graph.run import RUN_IN_CONFIG, Run
 from agent.graph.snapshots import Saver
 from agent.graph.state import Output, State
+from agent.graph.steps import Direct, with_run
 from agent.journal.store import Journal
 from agent.memory import Memory
 from agent.providers import Chat
@@ -70,17 +69,11 @@ def build_agent(
 
     builder = StateGraph(State, output_schema=Output)
     for node, destinations in NODES.items():
-        builder.add_node(node.__name__, _with_run(node), destinations=destinations)
+        builder.add_node(node.__name__, with_run(node), destinations=destinations)
     builder.add_edge(START, "gate")
     compiled = builder.compile(checkpointer or saver, store=store, name="agent")
+    for node in NODES:
+        pregel_node: Any = compiled.nodes[node.__name__]
+        pregel_node.node = Direct(node, pregel_node.node)
     fields = {name: value for name, value in vars(compiled).items() if name != "__orig_class__"}
     return Agent(parts=parts, **fields | {"stream_channels": compiled.output_channels})
-
-
-def _with_run(node: Node) -> Any:
-    async def step(state: Any, config: RunnableConfig) -> Any:
-        run: Run = config["configurable"][RUN_IN_CONFIG]
-        run.graph_state = state
-        return await node(run, config)
-
-    return step

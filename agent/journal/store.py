@@ -15,6 +15,7 @@ from agent.journal.draft import Draft, new_token
 from agent.journal.lease import Leases
 from agent.journal.reading import read_thread, read_thread_at
 from agent.journal.state import ThreadState
+from agent.journal.vocabulary import Phase
 from agent.settings import Settings
 
 Change = Callable[[Draft], None]
@@ -99,7 +100,9 @@ class Journal:
     def _remember(self, state: ThreadState) -> None:
         with self._cache_lock:
             self._cache.pop(state.thread_id, None)
-            if state.key and _size(state) <= _CACHED_WINDOW_CHARS:
+            # Only an idle thread is appended to without a read.
+            is_idle = state.key and state.phase is Phase.IDLE
+            if is_idle and state.window_chars <= _CACHED_WINDOW_CHARS:
                 self._cache[state.thread_id] = state
             if len(self._cache) > self.settings.cached_threads:
                 self._cache.popitem(last=False)
@@ -136,8 +139,3 @@ def _has_landed(connection: Connection, draft: Draft) -> bool:
         journal.c.thread == draft.state.key, journal.c.seq == last.seq
     )
     return bool(connection.scalar(query) == draft.writer)
-
-
-def _size(state: ThreadState) -> int:
-    contents = (stored.message.content for stored in state.window)
-    return sum(len(content if isinstance(content, str) else str(content)) for content in contents)
