@@ -7,7 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 
 import httpx2
 import openai
-from langchain_core.exceptions import ContextOverflowError
+from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 
 from agent.errors import ContextTooLong, ModelError
 from agent.providers.withholding import Part
@@ -66,6 +66,12 @@ class Failure:
         return is_labelled or self._says(_TOO_LONG)
 
     @property
+    def is_unfinished_stream(self) -> bool:
+        """It ended in good order, but early: by a proxy's doing, or as this server's always do."""
+        is_empty = "No generations found in stream" in self._words
+        return is_empty or isinstance(self._error, IncompleteStreamError)
+
+    @property
     def is_transient(self) -> bool:
         if self.is_too_long or self._says(_NO_CREDIT):
             return False
@@ -75,6 +81,7 @@ class Failure:
         return (
             self._is_connection
             or is_garbled
+            or self.is_unfinished_stream
             or bool(re.fullmatch(r"408|409|429|5\d\d|rate_limit_exceeded|.*overloaded.*", code))
             or getattr(self._error, "is_retryable", False)
         )

@@ -88,7 +88,7 @@ class OpenAICaller:
                 break
             except Exception as error:
                 failure = Failure(error)
-            if broken is None and stream.words:
+            if broken is None and (stream.words or failure.is_unfinished_stream):
                 broken = stream
             if option := failure.refused_option(request.options):
                 refused.add(option)

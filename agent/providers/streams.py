@@ -45,7 +45,8 @@ class Stream(BaseCallbackHandler):
         A reply that begins with those words just carries on from them. Any other comes whole, as a
         message of its own, when its node ends.
         """
-        if self._message_id is None:  # event streams mark the end of each message themselves
+        # Chunks have no id in an event stream, which marks the end of each message itself.
+        if not self.words or self._message_id is None:
             return
         read = "".join(self.words)
         carries_on = reply.text.startswith(read) and not (self.call_chunks or reply.tool_calls)

@@ -3,6 +3,7 @@ import json
 import threading
 import time
 import traceback
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -149,6 +150,19 @@ async def test_a_call_in_a_dropped_stream_never_runs(profile, serve, till):
     replies = first(Reply(calls=call, drop_after=5, drop_cleanly=True), Reply(calls=call))
     await talk(till.agent(serve(replies, profile=profile).model()), "go", stream=True)
     assert till.paid == [1250]
+
+
+@pytest.mark.parametrize("events", [0, 2])
+async def test_a_server_whose_streams_never_finish_is_asked_unstreamed(events, serve, till):
+    def reply(messages):
+        is_stream = provider.requests[-1]["stream"]
+        whole = Reply.of(obey(messages))
+        return replace(whole, drop_after=events, drop_cleanly=True) if is_stream else whole
+
+    provider = serve(reply)
+    chunks, _ = await streamed(till.agent(provider.model()), say("!pay"))
+    assert "".join(chunk.text for chunk in chunks) == "results: paid 1"
+    assert till.paid == [1]
 
 
 def censor(messages):
