@@ -22,6 +22,8 @@ HITS = 200
 _LENDERS = 50
 # The part of a score that goes to each of the two messages before, itself, and the two after.
 _LENT = (0.25, 0.25, 1, 0.5, 0.25)
+# In records, of which a tool call takes a few. With no bound, Postgres may sort a whole thread.
+_REACH = 50
 _CHARS_PER_CANDIDATE = 60
 _NEIGHBOUR_CHARS = 500
 _CHUNKS_PER_MESSAGE = 2
@@ -31,18 +33,18 @@ Place = tuple[int, int]
 _Adjacent = Mapping[Place, set[Place]]
 
 
-def _neighbour(side: str, skipped: int) -> str:
+def _neighbour(step: int) -> str:
+    """The position of the message that is `step` away from record `j`."""
+    first, last, order = (1, _REACH, "ASC") if step > 0 else (-_REACH, -1, "DESC")
     return (
         "(SELECT n.seq FROM turnkeep_journal n WHERE n.thread = j.thread"
-        f" AND n.seq {side} j.seq AND n.live AND n.kind IN ('user', 'assistant')"
-        f" AND n.content <> '' ORDER BY n.seq {'DESC' if side == '<' else 'ASC'}"
-        f" LIMIT 1 OFFSET {skipped})"
+        f" AND n.seq BETWEEN j.seq + {first} AND j.seq + {last} AND n.live"
+        " AND n.kind IN ('user', 'assistant') AND n.content <> ''"
+        f" ORDER BY n.seq {order} LIMIT 1 OFFSET {abs(step) - 1})"
     )
 
 
-_AROUND = ", ".join(
-    [_neighbour("<", 1), _neighbour("<", 0), "j.seq", _neighbour(">", 0), _neighbour(">", 1)]
-)
+_AROUND = ", ".join(_neighbour(step) if step else "j.seq" for step in range(-2, 3))
 _RECORD = [journal.c[n] for n in ("thread", "seq", "at", "kind", "message_id", "content", "extras")]
 _THREAD_ID = "(SELECT t.thread_id FROM turnkeep_threads t WHERE t.key = j.thread) AS thread_id"
 
