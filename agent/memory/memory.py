@@ -174,4 +174,6 @@ def _checked(user_id: object) -> str:
 
 
 def _takes_tools(model: BaseChatModel | None) -> bool:
-    return getattr(type(model), "bind_tools", None) is not BaseChatModel.bind_tools
+    """A model that can call no tools lacks the method, or has only the base class's stub."""
+    method = getattr(model, "bind_tools", None)
+    return method is not None and getattr(method, "__func__", None) is not BaseChatModel.bind_tools

@@ -24,7 +24,7 @@ class ProfileView(NamedTuple):
 @dataclass
 class Notes:
     budget: int
-    """`context_tokens`; less from a provider's refusal until the next summary."""
+    """`context_tokens`; less from a provider's refusal until the window is short again."""
     instruction_tokens: int = 0
     """What the last request spent on tools and its system message."""
     failed_summaries: int = 0

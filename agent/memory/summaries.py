@@ -19,6 +19,7 @@ from agent.memory.notes import Notes
 from agent.memory.scribe import Scribe, UnfitReply, room_for
 from agent.memory.tokens import arguments_text, budget_after, count_tokens
 from agent.memory.window import Group, grouped, outgrown
+from agent.providers import filtered_ids
 from agent.text import shortened
 
 _TASK = (
@@ -68,7 +69,7 @@ class Summaries:
         while groups:
             try:
                 with telemetry.span("summary", thread_id=state.thread_id):
-                    summary, count = await self._write(state.summary, groups, budget)
+                    summary, count = await self._write(state, groups, budget)
             except ContextTooLong as refusal:
                 asked = count_tokens(_TASK + state.summary) + sum(g.tokens for g in groups)
                 budget = budget_after(refusal, min(budget, asked) // 2)
@@ -85,19 +86,23 @@ class Summaries:
         groups = grouped(state.window, notes.sizes(state))
         return outgrown(groups, self._settings.keep_messages, keep_tokens)
 
-    async def _write(self, earlier: str, groups: Sequence[Group], budget: int) -> tuple[str, int]:
+    async def _write(
+        self, state: ThreadState, groups: Sequence[Group], budget: int
+    ) -> tuple[str, int]:
         """A summary, and how many of the groups it covers."""
         limit = min(self._settings.summary_tokens, self._settings.context_tokens // 5)
         if self._scribe is None:
             return _latest_words(groups, limit), len(groups)
         task = _TASK.format(words=limit // _TOKENS_PER_WORD)
         room = room_for(task, budget)
-        parts = [f"Earlier summary:\n{excerpt(earlier, room // 2)}\n"] if earlier else []
+        earlier = excerpt(state.summary, room // 2)
+        parts = [f"Earlier summary:\n{earlier}\n"] if earlier else []
+        refused = filtered_ids(stored.message for stored in state.window)
         room -= sum(map(count_tokens, parts))
         most, count = room // 2, 0
         for group in groups:
             group.limit(most)
-            text = "\n".join(_as_lines(stored.message) for stored in group.shown())
+            text = "\n".join(_as_lines(m, m.id in refused) for _, m in group.shown())
             room -= count_tokens(text) + 1
             if room < 0 and count:
                 break
@@ -133,10 +138,12 @@ class Summaries:
         return (after, has_landed) if after.key == state.key else (state, False)
 
 
-def _as_lines(message: BaseMessage) -> str:
+def _as_lines(message: BaseMessage, is_refused: bool) -> str:
     speaker = kind_of(message).value
     if isinstance(message, ToolMessage):
         speaker = f"result of {message.name or 'the call'} ({message.status})"
+    if is_refused:  # quoting it would trip the content filter on every summary
+        return f"{speaker}: [withheld]"
     lines = [f"{speaker}: {readable_text(message)}"] if message.content else []
     lines += [f"call: {call['name']}({arguments_text(call)})" for call in calls_of(message)]
     return "\n".join(lines)

@@ -63,8 +63,10 @@ class Upkeep:
         if self._jobs.is_running("summary", state.key):
             return False
         notes = self._notebook.on(state)
-        is_resting = notes.failed_summaries >= _EAGER_ATTEMPTS and state.turn % _EAGER_ATTEMPTS
-        return not is_resting and self._summaries.is_due(state, notes)
+        if not self._summaries.is_due(state, notes):
+            notes.budget = self._settings.context_tokens
+            return False
+        return notes.failed_summaries < _EAGER_ATTEMPTS or state.turn % _EAGER_ATTEMPTS == 0
 
     async def compact(self, state: ThreadState) -> ThreadState:
         notes = self._notebook.on(state)

@@ -3,9 +3,10 @@ import json
 import re
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from agent import InvalidInput, Settings, build_agent, effect
+from agent.memory.tokens import message_tokens
 from tests.support.models import FunctionModel
 from tests.support.talk import on, say
 
@@ -129,6 +130,27 @@ async def test_a_message_that_the_model_always_refuses_does_not_block_later_ones
     for text in ["poison", "a", "b", "c", "my name is Ann"]:
         await desk.hear(text)
     assert await desk.memory.profile("ann") == {"name": "Ann"}
+
+
+async def test_what_a_content_filter_refused_is_not_quoted_to_it_again(sqlite_url):
+    desk = Desk(sqlite_url, summarize_at=4)
+    desk.model.function = lambda _: AIMessage(
+        "ok", response_metadata={"withheld": {"m": "content"}}
+    )
+    await desk.graph.ainvoke(say("forbidden words", id="m"), on(user_id="ann"))
+    await desk.hear("my name is Ann")
+    assert len(desk.utility.requests) == 2  # a summary and a profile
+    assert "forbidden" not in str(desk.utility.requests)
+
+
+async def test_a_long_history_is_learned_from_to_its_end(sqlite_url):
+    desk = Desk(sqlite_url, context_tokens=1500, summarize_at=5000)
+    history = [
+        kind(f"my f{n // 100} is v{n}") for n in range(400) for kind in (HumanMessage, AIMessage)
+    ]
+    await desk.graph.ainvoke({"messages": [*history, HumanMessage("hi")]}, on(user_id="ann"))
+    assert await desk.profile() == {"f0": "v99", "f1": "v199", "f2": "v299", "f3": "v399"}
+    assert max(sum(map(message_tokens, request)) for request in desk.utility.requests) <= 1500
 
 
 async def test_a_quiet_thread_is_learned_from_once(sqlite_url):

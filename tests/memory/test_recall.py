@@ -193,7 +193,9 @@ async def test_a_tool_of_the_same_name_wins_and_the_tool_can_be_turned_off(sqlit
 
 
 async def test_a_model_that_takes_no_tools_still_works(settings):
-    graph = build_agent(FakeListChatModel(responses=["hello"]), settings=settings)
+    graph = build_agent(
+        FakeListChatModel(responses=["hello"]).with_config(tags=["x"]), settings=settings
+    )
     assert answer(await graph.ainvoke(say("hi"), on())) == "hello"
 
 

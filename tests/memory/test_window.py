@@ -187,6 +187,18 @@ def test_a_request_never_ends_with_the_assistant():
     assert [message.type for message in request] == ["human", "ai", "human"]
 
 
+async def test_a_refusal_of_a_short_thread_does_not_cut_later_messages(sqlite_url):
+    def refuse_once(messages):
+        if len(model.requests) == 1:
+            raise ContextTooLong("too long")
+        return obey(messages)
+
+    model = FunctionModel(refuse_once)
+    graph = agent_with(sqlite_url, model)
+    await graph.ainvoke(say("hi"), on())
+    assert answer(await graph.ainvoke(say("word " * 900), on())) == "echo: " + "word " * 900
+
+
 async def test_a_second_refusal_is_the_callers_error(sqlite_url):
     def refuse(_):
         raise ContextTooLong("too long")
