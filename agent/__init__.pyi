@@ -1,3 +1,4 @@
+from .checkpoint import FallbackSaver as FallbackSaver
 from .checkpoint import build_saver as build_saver
 from .errors import ApprovalPending as ApprovalPending
 from .errors import ConfigurationError as ConfigurationError
@@ -7,6 +8,7 @@ from .errors import ModelError as ModelError
 from .errors import NotAllowed as NotAllowed
 from .errors import NotFound as NotFound
 from .errors import OutcomeUnknown as OutcomeUnknown
+from .errors import RateLimited as RateLimited
 from .errors import RunError as RunError
 from .errors import StaleDecision as StaleDecision
 from .errors import StorageError as StorageError

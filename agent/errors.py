@@ -11,6 +11,7 @@
     ├── RunError                  the request was sound; it may work later
     │   ├── ThreadBusy
     │   │   └── ApprovalPending
+    │   ├── RateLimited
     │   ├── TurnLost
     │   ├── TurnTimeout
     │   ├── StorageError
@@ -72,6 +73,14 @@ class ApprovalPending(ThreadBusy):
     def __init__(self, message: str, pending: Sequence[Mapping[str, Any]] = ()) -> None:
         super().__init__(message)
         self.pending = pending
+
+
+class RateLimited(RunError):
+    """Too many runs. Nothing was stored; `retry_after` is in seconds."""
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class TurnLost(RunError):

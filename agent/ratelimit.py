@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from agent import telemetry
 from agent.background import in_thread, settled
 from agent.breaker import Breaker
-from agent.errors import ConfigurationError, RunError
+from agent.errors import ConfigurationError, RateLimited
 from agent.settings import Settings
 
 if TYPE_CHECKING:  # slow to import, and by default only the server counts
@@ -26,14 +26,6 @@ if TYPE_CHECKING:  # slow to import, and by default only the server counts
 
 _Count = tuple[str, "RateLimitItem", str]  # "user" or "thread", the limit, and whose count it is
 _LONGEST_WAIT_SECONDS = 1  # for what a socket's timeout does not cover, such as DNS
-
-
-class RateLimited(RunError):
-    """Too many runs. Nothing was stored; `retry_after` is in seconds."""
-
-    def __init__(self, message: str, retry_after: int = 1) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 class RateLimiter:

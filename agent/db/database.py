@@ -22,6 +22,7 @@ from agent.settings import Settings
 
 T = TypeVar("T")
 Work = Callable[[Connection], T]
+_STUCK_SECONDS = 0.25
 
 
 class Database:
@@ -36,6 +37,7 @@ class Database:
         self.name = connector.name
         self.is_sqlite = connector.is_sqlite
         self._timeout = settings.database_timeout_seconds
+        self._overdue: Future[Any] | None = None  # a commit that outlived its timeout
         self._committer = Workers(connector, 1)
         self._readers = Workers(connector, settings.database_connections)
         # SQLite has one write lock, and queueing for it here beats polling for it there.
@@ -69,6 +71,10 @@ class Database:
         self._readers.stop()
 
     async def _run(self, workers: Workers, job: Job, slow: bool) -> Any:
+        # A run that has failed still has writes to make. They must not each wait the whole timeout.
+        is_stuck = self._overdue and not self._overdue.done() and (job.writes or job.rows)
+        if is_stuck and self._overdue and not await settled(self._overdue, _STUCK_SECONDS):
+            raise self._no_answer()
         workers.submit(job)
         try:
             answered = await settled(job.future, None if slow else self._timeout)
@@ -78,6 +84,10 @@ class Database:
                 await settled(job.future, self._timeout)
             raise
         if not answered:
-            job.future.cancel()
-            raise StorageError(f"The database {self.name} gave no answer in {self._timeout:g} s.")
+            if not job.future.cancel() and workers is self._committer:
+                self._overdue = job.future
+            raise self._no_answer()
         return job.future.result()
+
+    def _no_answer(self) -> StorageError:
+        return StorageError(f"The database {self.name} gave no answer in {self._timeout:g} s.")

@@ -47,7 +47,7 @@ class RuleBasedModel(BaseChatModel):
 
     def bind_tools(self, tools: Sequence[Any], **_: Any) -> "RuleBasedModel":
         names = [convert_to_openai_tool(tool)["function"]["name"] for tool in tools]
-        return RuleBasedModel(tool_names=names)
+        return self.model_copy(update={"tool_names": names})
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
         return generate_from_stream(self._stream(messages))

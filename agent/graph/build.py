@@ -51,7 +51,9 @@ def build_agent(
         )
     settings = settings or Settings()
     tools = [as_tool(tool) for tool in tools]
-    recipe = Recipe(model, tools, system_prompt or settings.system_prompt, utility_model)
+    recipe = Recipe(
+        model, tools, system_prompt or settings.system_prompt, utility_model, embeddings
+    )
     journal = Journal(Database(settings), settings)
     saver = saver_on(journal)
     memory = Memory(

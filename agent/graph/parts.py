@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 
@@ -44,6 +45,7 @@ class Recipe(NamedTuple):
     tools: Sequence[BaseTool]
     system_prompt: str | None
     utility_model: BaseChatModel | None
+    embeddings: Embeddings | None
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, NotRequired
 
 from langchain_core.messages import AnyMessage
 from langgraph.types import Overwrite
+from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
 from agent.journal.messages import JournalMessages, Stored
 from agent.journal.state import ThreadState

@@ -141,7 +141,9 @@ class Ledger:
             if call.status is Status.RUNNING and (is_held or draft.state.holder != state.holder):
                 raise ThreadBusy(f"Call {entry.call_key} is still running.")
             settled = call.ended(Status.DONE if happened else Status.FAILED, text)
-            draft.put_call(replace(settled, decided_by=by, may_run_elsewhere=False))
+            # The time that the operator took is not the tool's.
+            settled = replace(settled, finished_at=call.finished_at, may_run_elsewhere=False)
+            draft.put_call(replace(settled, decided_by=by))
 
         await self._journal.amend(state, "call_resolved", settle)
         telemetry.emit(

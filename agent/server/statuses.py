@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from starlette.exceptions import HTTPException
 
 from agent import errors
-from agent.ratelimit import RateLimited
+from agent.errors import RateLimited
 from agent.text import well_formed
 
 _STATUSES = {

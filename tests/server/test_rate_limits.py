@@ -4,8 +4,7 @@ import asyncio
 
 import pytest
 
-from agent import Settings, build_agent
-from agent.ratelimit import RateLimited
+from agent import RateLimited, Settings, build_agent
 from tests.support.models import FunctionModel
 from tests.support.talk import on, say, transcript
 

@@ -11,7 +11,15 @@ from contextlib import closing, contextmanager
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["agent.graph.build", "alembic.command", "psycopg", "pytest", "sqlalchemy.dialects.postgresql"]
+    [
+        "agent.graph.build",
+        "agent.providers.openai_caller",
+        "agent.retrieval",
+        "alembic.command",
+        "psycopg",
+        "pytest",
+        "sqlalchemy.dialects.postgresql",
+    ]
 )
 
 
