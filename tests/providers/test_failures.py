@@ -208,3 +208,11 @@ async def test_a_refused_image_fails_its_own_turn_alone(serve, till):
         await talk(graph, [{"type": "text", "text": "see this"}, image])
     assert await talk(graph, "sorry") == "echo: sorry"
     assert "see this" in json.dumps(provider.requests[-1])
+
+
+async def test_a_filtered_result_does_not_stop_summaries(serve, till):
+    provider = serve(censor, profile="deepseek")
+    graph = till.agent(provider.model(), summarize_at=4, keep_messages=2, summary_wait_seconds=30)
+    for text in ('!look {"what": "neddibrof"}', "two", "three"):
+        await talk(graph, text)
+    assert "Summary of this conversation" in json.dumps(provider.requests)
