@@ -95,23 +95,14 @@ class Summaries:
             return _latest_words(groups, limit), len(groups)
         task = _TASK.format(words=limit // _TOKENS_PER_WORD)
         room = room_for(task, budget)
-<<<<<<< ours
         earlier = excerpt(state.summary, room // 2)
         parts = [f"Earlier summary:\n{earlier}\n"] if earlier else []
         refused = filtered_ids(stored.message for stored in state.window)
-=======
-        earlier, refused = state.summary, filtered_ids(stored.message for stored in state.window)
-        parts = [f"Earlier summary:\n{excerpt(earlier, room // 2)}\n"] if earlier else []
->>>>>>> theirs
         room -= sum(map(count_tokens, parts))
         most, count = room // 2, 0
         for group in groups:
             group.limit(most)
-<<<<<<< ours
             text = "\n".join(_as_lines(m, m.id in refused) for _, m in group.shown())
-=======
-            text = "\n".join(_as_lines(stored.message, refused) for stored in group.shown())
->>>>>>> theirs
             room -= count_tokens(text) + 1
             if room < 0 and count:
                 break
@@ -147,7 +138,6 @@ class Summaries:
         return (after, has_landed) if after.key == state.key else (state, False)
 
 
-<<<<<<< ours
 def _as_lines(message: BaseMessage, is_refused: bool) -> str:
     speaker = kind_of(message).value
     if isinstance(message, ToolMessage):
@@ -155,14 +145,6 @@ def _as_lines(message: BaseMessage, is_refused: bool) -> str:
     if is_refused:  # quoting it would trip the content filter on every summary
         return f"{speaker}: [withheld]"
     lines = [f"{speaker}: {readable_text(message)}"] if message.content else []
-=======
-def _as_lines(message: BaseMessage, refused: set[str]) -> str:
-    speaker = kind_of(message).value
-    if isinstance(message, ToolMessage):
-        speaker = f"result of {message.name or 'the call'} ({message.status})"
-    text = "[withheld by a content filter]" if message.id in refused else readable_text(message)
-    lines = [f"{speaker}: {text}"] if message.content else []
->>>>>>> theirs
     lines += [f"call: {call['name']}({arguments_text(call)})" for call in calls_of(message)]
     return "\n".join(lines)
 
