@@ -11,15 +11,13 @@ import argparse
 import asyncio
 import logging
 import statistics
-import tempfile
 import time
-import uuid
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from agent import Settings, build_agent
+from benchmarks.harness import NewUrl, databases
 from benchmarks.workload import (
     InstantModel,
     database_bytes,
@@ -28,12 +26,11 @@ from benchmarks.workload import (
     stock_agent,
     take_turn,
 )
-from tests.support.servers import Postgres, Redis
+from tests.support.servers import Redis
 
 BLOCK = 5
 WARM_UP_BLOCKS = 3  # until the window is full
 PEER = "stock"
-NewUrl = Callable[[], str]
 
 
 @dataclass
@@ -180,12 +177,8 @@ def plot(medians: dict[str, dict[str, float]], path: str) -> None:
 
 async def main(quick: bool, plot_file: str | None) -> None:
     medians = {}
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres, Redis() as redis:
-        databases: dict[str, NewUrl] = {
-            "SQLite": lambda: f"sqlite:///{folder}/{uuid.uuid4().hex}.db",
-            "Postgres": postgres.new_database,
-        }
-        for name, new_url in databases.items():
+    with databases() as kinds, Redis() as redis:
+        for name, new_url in kinds.items():
             print(f"\n{name}")
             medians[name] = await one_thread(new_url, redis.url, 10 if quick else 80)
             await fifty_threads(new_url, 1 if quick else 3)
