@@ -68,7 +68,8 @@ def _multiply(count: int) -> Callable[[Connection], None]:
             f"WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"
         )
         for statement in (
-            f"{numbers} INSERT INTO turnkeep_threads (thread_id, lineage) SELECT 't' || i, i FROM n",
+            f"{numbers} INSERT INTO turnkeep_threads (thread_id, lineage) "
+            "SELECT 't' || i, i FROM n",
             f"INSERT INTO turnkeep_journal (thread, {columns}) SELECT key, {columns} "
             "FROM turnkeep_threads, turnkeep_journal WHERE key > 1",
         ):
