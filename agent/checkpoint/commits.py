@@ -1,7 +1,10 @@
 """Lets a step's pending writes share one commit with the checkpoint that follows them."""
 
 import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from agent.checkpoint.compression import compress
 from agent.checkpoint.queries import value_id
@@ -9,8 +12,8 @@ from agent.db import Database, Rows
 from agent.db.schema.checkpoints import VALUE, checkpoints
 
 Row = dict[str, Any]
-# LangGraph sends the checkpoint a moment after the writes, and does not wait for them meanwhile.
-_LINGER_SECONDS = 0.01
+# LangGraph sends a checkpoint within this many rounds of the event loop after its step's writes.
+_PATIENCE_TICKS = 6
 
 
 class Addition(NamedTuple):
@@ -29,44 +32,59 @@ def rows_of(thread: int, *additions: Addition) -> list[Row]:
     ]
 
 
+@dataclass
+class _Lane:
+    """The commits of one thread on one event loop."""
+
+    under_way: int = 0
+    riders: dict[asyncio.Future[bool], Addition] = field(default_factory=dict)
+    """Writes that wait to be taken along. Each is told whether it landed."""
+
+
 class Commits:
     """Each method returns once its own rows are on disk, or raises `Conflict`."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        # By event loop and thread, so each entry is touched by one loop only.
-        self._waiting: dict[tuple[object, int], dict[asyncio.Future[bool], Addition]] = {}
+        self._lanes: WeakValueDictionary[tuple[object, int], _Lane] = WeakValueDictionary()
 
     async def now(self, thread: int, addition: Addition) -> None:
-        riders = self._waiting.pop((asyncio.get_running_loop(), thread), {})
+        lane = self._lane(thread)
+        riders, lane.riders = lane.riders, {}
+        lane.under_way += 1
         has_landed = False
         try:
             rows = rows_of(thread, *riders.values(), addition)
             await self._database.insert(Rows(checkpoints, rows, skip_existing=True))
             has_landed = True
         finally:
-            for carried in riders:
-                if not carried.done():
-                    carried.set_result(has_landed)
+            lane.under_way -= 1
+            _tell(riders, has_landed)
+            _release_after(lane, _PATIENCE_TICKS)
 
     async def soon(self, thread: int, addition: Addition) -> None:
-        loop = asyncio.get_running_loop()
-        key, carried = (loop, thread), loop.create_future()
-        self._waiting.setdefault(key, {})[carried] = addition
+        """Join the thread's next commit, if one is asked for before this could have started."""
+        lane, landed = self._lane(thread), asyncio.get_running_loop().create_future()
+        lane.riders[landed] = addition
+        _release_after(lane, _PATIENCE_TICKS)
+        if not await landed:
+            await self.now(thread, addition)
 
-        def stop_waiting() -> None:
-            riders = self._waiting.get(key, {})
-            if riders.pop(carried, None):
-                if not riders:
-                    del self._waiting[key]
-                if not carried.done():
-                    carried.set_result(False)
+    def _lane(self, thread: int) -> _Lane:
+        return self._lanes.setdefault((asyncio.get_running_loop(), thread), _Lane())
 
-        timer = loop.call_later(_LINGER_SECONDS, stop_waiting)
-        try:
-            if await carried:
-                return
-        finally:
-            timer.cancel()
-            stop_waiting()
-        await self.now(thread, addition)
+
+def _release_after(lane: _Lane, ticks: int) -> None:
+    if lane.under_way or not lane.riders:
+        return
+    if ticks:
+        asyncio.get_running_loop().call_soon(_release_after, lane, ticks - 1)
+    else:
+        riders, lane.riders = lane.riders, {}
+        _tell(riders, False)
+
+
+def _tell(riders: Iterable[asyncio.Future[bool]], has_landed: bool) -> None:
+    for landed in riders:
+        if not landed.done():
+            landed.set_result(has_landed)

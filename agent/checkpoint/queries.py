@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, literal_column, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, literal_column, select, tuple_
 
 from agent.checkpoint.compression import decompress
 from agent.checkpoint.stored import Body, Stored, Write, from_data
@@ -23,6 +23,10 @@ def of_kind(*kinds: int) -> ColumnElement[bool]:
 def key_of(thread_id: Any) -> ColumnElement[int]:
     query = select(threads.c.key).where(threads.c.thread_id == thread_id)
     return query.correlate(None).scalar_subquery()
+
+
+def generation_of(thread: int) -> Select[Any]:
+    return select(checkpoint_threads.c.generation).where(checkpoint_threads.c.thread == thread)
 
 
 class Head(NamedTuple):

@@ -206,8 +206,9 @@ class SqlSaver(BaseCheckpointSaver[Any]):
     async def _prune(self, thread: int, age: float | None, dry_run: bool = False) -> int:
         doomed = await self._database.read(lambda c: upkeep.prunable(c, thread, age), slow=True)
         if not dry_run:
-            # Oldest first, so that stopping halfway leaves no parent looking like an open branch.
-            for some in in_slices(sorted(doomed), _DELETED_AT_ONCE):
+            # Subgraphs, then oldest first: what a stop halfway leaves still looks prunable.
+            ordered = sorted(doomed, key=lambda key: (not key[0], key[1]))
+            for some in in_slices(ordered, _DELETED_AT_ONCE):
                 deletion = partial(upkeep.delete_checkpoints, thread=thread, keys=some)
                 await self._database.write(deletion, slow=True)
             if doomed or age is None:

@@ -29,7 +29,7 @@ class Body(NamedTuple):
     metadata: Typed
     channels: dict[str, Node]
     delta_channels: list[str]
-    """Those that the metadata says are rebuilt from ancestors."""
+    """Those that have been written, and that the metadata says are rebuilt from ancestors."""
     root_id: str | None
     """For a subgraph, the checkpoint of the outermost graph that it runs under."""
 

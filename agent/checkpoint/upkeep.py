@@ -9,7 +9,14 @@ from ormsgpack import unpackb
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select, update
 
 from agent.checkpoint.history import ancestors
-from agent.checkpoint.queries import of_kind, read_checkpoints, read_values, rows, value_id
+from agent.checkpoint.queries import (
+    generation_of,
+    of_kind,
+    read_checkpoints,
+    read_values,
+    rows,
+    value_id,
+)
 from agent.checkpoint.stored import Body, Stored, Write, from_data, slot_of
 from agent.checkpoint.values import Node, references
 from agent.checkpoint.writer import lock_thread, new_checkpoint_thread
@@ -26,18 +33,19 @@ Key = tuple[str, str]
 
 def copy_thread(connection: Connection, source_id: str, target_id: str) -> None:
     """The checkpoints and the journal, in the caller's transaction."""
-    source = lock_thread(connection, threads.c.thread_id == source_id)
-    if source is None:
-        return
-    # Holds off puts, so that no copied checkpoint points past the end of the copied journal.
-    generation = _lock_generation(connection, source)
+    if connection.dialect.name == "postgresql":
+        # One moment's view, or a copied checkpoint could point past the end of the copied journal.
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     keys = branches.copy_thread(connection, source_id, target_id)
-    if keys is None or generation is None:
+    if keys is None:
         return
-    insert_rows(connection, new_checkpoint_thread(keys[1], generation))
+    source, target = keys
+    insert_rows(
+        connection, new_checkpoint_thread(target, connection.scalar(generation_of(source)) or 0)
+    )
     # Without run ids, so that rolling back a run of the source leaves the copy alone.
     kept = [column for column in rows if column.name not in ("thread", "run_id")]
-    copied = select(literal(keys[1]), *kept).where(rows.thread == source)
+    copied = select(literal(target), *kept).where(rows.thread == source)
     connection.execute(insert(checkpoints).from_select([rows.thread, *kept], copied))
 
 
@@ -71,20 +79,20 @@ def prunable(connection: Connection, thread: int, age: float | None) -> set[Key]
     in_thread = rows.thread == thread
     stored = _by_key(read_checkpoints(connection, in_thread))
     keys_where = partial(_keys, connection, in_thread)
-    kept = set() if age is None else keys_where(of_kind(CHECKPOINT), rows.at >= Now() - age)
+    young = set() if age is None else keys_where(of_kind(CHECKPOINT), rows.at >= Now() - age)
     is_interrupt = rows.slot.startswith(slot_of("", WRITES_IDX_MAP[INTERRUPT]))
     parents = {(s.ns, s.body.parent_id) for s in stored.values()}
-    kept |= keys_where(of_kind(WRITE), is_interrupt) - parents  # open, on whichever branch
-    latest = {s.ns: s for s in reversed(stored.values())}
-    kept |= {("", latest[""].id)} if "" in latest else set()
-    for ns, last in latest.items():
-        # One call of a subgraph, "node:task", is of use only with the checkpoint that made it.
-        caller = ("", last.body.root_id or "")
-        if ":" not in ns or caller in kept or caller not in stored:
-            kept.add((ns, last.id))
-        else:
-            kept.discard((ns, last.id))
-    return stored.keys() - kept - _delta_ancestors(stored, kept & stored.keys())
+    waiting = keys_where(of_kind(WRITE), is_interrupt) - parents  # on whichever branch
+    latest = {s.ns: s.id for s in reversed(stored.values())}
+    ends = (waiting | set(latest.items())) & stored.keys()
+
+    def is_of_use(ns: str, id: str) -> bool:
+        """One call of a subgraph, "node:task", goes with the checkpoint that made the call."""
+        caller = ("", stored[ns, id].body.root_id or "")
+        return ":" not in ns or caller in ends or caller in young or caller not in stored
+
+    kept = {key for key in ends if is_of_use(*key)} | (young & stored.keys())
+    return stored.keys() - kept - _delta_ancestors(stored, kept)
 
 
 def delete_checkpoints(connection: Connection, thread: int, keys: Collection[Key]) -> None:
@@ -95,7 +103,7 @@ def delete_checkpoints(connection: Connection, thread: int, keys: Collection[Key
 def sweep_values(connection: Connection, thread: int) -> None:
     """Delete the values that nothing refers to."""
     lock_thread(connection, threads.c.key == thread)
-    generation = _lock_generation(connection, thread)
+    generation = connection.scalar(generation_of(thread).with_for_update())
     in_thread = rows.thread == thread
     unused = {id for _, id in _keys(connection, in_thread, of_kind(VALUE))}
     if generation is None or not unused:
@@ -112,11 +120,6 @@ def sweep_values(connection: Connection, thread: int) -> None:
         _delete(connection, thread, [("", id) for id in unused], of_kind(VALUE))
         ours = update(checkpoint_threads).where(checkpoint_threads.c.thread == thread)
         connection.execute(ours.values(generation=generation + 1))
-
-
-def _lock_generation(connection: Connection, thread: int) -> int | None:
-    query = select(checkpoint_threads.c.generation).where(checkpoint_threads.c.thread == thread)
-    return connection.execute(query.with_for_update()).scalar()
 
 
 def _by_key(found: Iterable[Stored]) -> dict[Key, Stored]:

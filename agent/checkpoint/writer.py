@@ -21,7 +21,7 @@ from sqlalchemy import Connection, select
 
 from agent.checkpoint.commits import Addition, Commits, Row, rows_of
 from agent.checkpoint.gathering import Gatherer
-from agent.checkpoint.queries import Head
+from agent.checkpoint.queries import Head, generation_of
 from agent.checkpoint.stored import Body, Write, slot_of, to_data
 from agent.checkpoint.values import Encoder, Node
 from agent.db import Conflict, Rows
@@ -45,11 +45,6 @@ class Tip(NamedTuple):
     id: str | None
     versions: ChannelVersions
     channels: dict[str, Node]
-    deltas: Sequence[str] = ()
-
-    @classmethod
-    def of(cls, id: str, versions: ChannelVersions, body: Body) -> "Tip":
-        return cls(id, dict(versions), body.channels, body.delta_channels)
 
 
 _NO_CHECKPOINT = Tip(None, {}, {})
@@ -92,7 +87,7 @@ class Writer:
             known.digests.update(digests)
         else:
             known.digests = set(digests)
-        known.set_tip(stored.ns, Tip.of(stored.id, versions, stored.body))
+        known.set_tip(stored.ns, Tip(stored.id, dict(versions), stored.body.channels))
 
     def saw_none(self, thread_id: str, ns: str) -> None:
         if known := self._known.get(thread_id):
@@ -106,7 +101,7 @@ class Writer:
         new_versions: ChannelVersions,
     ) -> None:
         given = config["configurable"]
-        ns, parent_id = given.get("checkpoint_ns", ""), given.get("checkpoint_id")
+        ns, parent_id = given.get("checkpoint_ns") or "", given.get("checkpoint_id")
         metadata = get_checkpoint_metadata(config, metadata)
         versions = checkpoint["channel_versions"]
         bookkeeping = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
@@ -115,7 +110,7 @@ class Writer:
             self._serde.dumps_typed(bookkeeping),
             self._serde.dumps_typed(metadata),
             {},
-            list(metadata.get("counters_since_delta_snapshot") or ()),
+            [c for c in metadata.get("counters_since_delta_snapshot") or () if c in versions],
             (metadata.get("parents") or {}).get(""),
         )
         known = self._known_for(config)
@@ -136,7 +131,7 @@ class Writer:
             return [_row(CHECKPOINT, ns, checkpoint["id"], "", to_data(body), run_id)]
 
         if known := await self._store(config, rows, known if follows_tip else None):
-            known.set_tip(ns, Tip.of(checkpoint["id"], versions, body))
+            known.set_tip(ns, Tip(checkpoint["id"], dict(versions), body.channels))
 
     async def put_writes(
         self,
@@ -146,7 +141,7 @@ class Writer:
         task_path: str,
     ) -> None:
         given = config["configurable"]
-        at = (WRITE, given.get("checkpoint_ns", ""), given["checkpoint_id"])
+        at = (WRITE, given.get("checkpoint_ns") or "", given["checkpoint_id"])
         run_id = config.get("metadata", {}).get("run_id") or given.get("run_id")
         indexed = {WRITES_IDX_MAP.get(w[0], index): w for index, w in enumerate(writes)}
 
@@ -163,10 +158,7 @@ class Writer:
 
         if indexed:
             known = self._known_for(config) if min(indexed) >= 0 else None
-            tip = known.tips.get(at[1]) if known else None
-            # The next checkpoint waits for the writes to a `DeltaChannel`, so they must not for it.
-            may_wait = bool(tip and not any(channel in tip.deltas for channel, _ in writes))
-            await self._store(config, rows, known, may_wait)
+            await self._store(config, rows, known, may_wait=True)
 
     async def _store(
         self,
@@ -255,8 +247,7 @@ def _write(
     if thread is None:
         return None
     insert_rows(connection, new_checkpoint_thread(thread)._replace(skip_existing=True))
-    current = select(checkpoint_threads.c.generation).where(checkpoint_threads.c.thread == thread)
-    generation = connection.execute(current.with_for_update(read=True)).scalar_one()
+    generation = connection.execute(generation_of(thread).with_for_update(read=True)).scalar_one()
     placed = rows_of(thread, _placed(rows, encoder, thread, generation))
     # A checkpoint, an error or an interrupt replaces its like. Of other writes the first stands.
     replacing = [r for r in placed if r["kind"] == CHECKPOINT or r["slot"].startswith("-")]
