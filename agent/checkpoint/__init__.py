@@ -7,7 +7,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from agent.checkpoint.fallback import FallbackSaver
-from agent.checkpoint.serde import SafeSerializer, ask_graphs_for_their_classes
+from agent.checkpoint.serde import SafeSerializer
 from agent.checkpoint.sql import SqlSaver
 from agent.checkpoint.writer import THREAD_KEY
 from agent.db import Database
@@ -33,7 +33,6 @@ def build_saver(
     """
     settings = settings or Settings()
     if serde is None:
-        ask_graphs_for_their_classes()
         serde = SafeSerializer(allowed_classes)
     elif allowed_classes:
         raise ConfigurationError("Pass `serde` or `allowed_classes`: a serde has its own list.")

@@ -24,8 +24,10 @@ def load_page(
     loaded: dict[tuple[int, str, str], tuple[Stored, Parts]] = {}
     with transaction(connection, snapshot=True):
         for (thread, ns), group in groupby(sorted(wanted, key=_namespace), _namespace):
-            ids = rows.id.in_([stored.id for stored in group])
-            found = read_checkpoints(connection, rows.thread == thread, rows.ns == ns, ids)
+            ids = [stored.id for stored in group]
+            # Without the range, Postgres may read the whole thread.
+            named = rows.id.in_(ids) & rows.id.between(min(ids), max(ids))
+            found = read_checkpoints(connection, rows.thread == thread, rows.ns == ns, named)
             add_writes(connection, found)
             if found:
                 parts = gatherer.gather(connection, found[0], (n for s in found for n in s.nodes()))

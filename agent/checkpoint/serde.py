@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import ormsgpack
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -32,30 +32,33 @@ _PLAIN_DATA_ONLY = (
 )
 _NAMES_A_CLASS = range(jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG, jsonplus.EXT_PYDANTIC_V2 + 1)
 
-
-def ask_graphs_for_their_classes() -> None:
-    """Make `compile` tell a checkpointer the classes in the graph's schema, by `with_allowlist`.
-
-    LangGraph does so only in its strict mode. This half of that mode forbids nothing.
-    """
-    _serde.STRICT_MSGPACK_ENABLED = True  # type: ignore[attr-defined]
+# Makes `compile` tell a checkpointer the classes in the graph's schema, as in LangGraph's strict
+# mode. This half of that mode forbids nothing. Set on import, as subgraphs are compiled early.
+_serde.STRICT_MSGPACK_ENABLED = True  # type: ignore[attr-defined]
 
 
-class SafeSerializer:
+class SafeSerializer(jsonplus.JsonPlusSerializer):
     """LangGraph's strict serialiser would return an unlisted object as a dict; this one raises."""
 
     def __init__(self, classes: Iterable[type | ClassName] = ()) -> None:
-        self.listed = frozenset(
-            (c.__module__, c.__name__) if isinstance(c, type) else c for c in classes
+        super().__init__(allowed_msgpack_modules=None)
+        self._listed: set[ClassName] = set()
+        self._unpack_ext_hook = jsonplus._create_msgpack_ext_hook(self._listed)
+        self.with_msgpack_allowlist(classes)
+
+    def with_msgpack_allowlist(self, extra_allowlist: Iterable[type | ClassName]) -> Self:
+        """Changes this serialiser: the LangGraph server would give a copy to its wrapper only."""
+        self._listed.update(
+            (c.__module__, c.__name__) if isinstance(c, type) else c for c in extra_allowlist
         )
-        self._general = jsonplus.JsonPlusSerializer(allowed_msgpack_modules=self.listed)
+        return self
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         name = _MESSAGE_TYPES.get(type(obj))
         if name and not obj.__pydantic_extra__:
             with suppress(ormsgpack.MsgpackEncodeError):
                 return name, ormsgpack.packb(obj.__dict__, option=_PLAIN_DATA_ONLY)
-        return self._general.dumps_typed(obj)
+        return super().dumps_typed(obj)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         name, packed = data
@@ -72,7 +75,7 @@ class SafeSerializer:
                 f"A checkpoint holds data of type {name!r}, which another serialiser wrote. Pass "
                 "that one to build_saver as `serde`."
             )
-        return self._general.loads_typed(data)
+        return super().loads_typed(data)
 
     def _check(self, objects: list[tuple[int, bytes]]) -> None:
         while objects:
@@ -81,16 +84,16 @@ class SafeSerializer:
             if code not in _NAMES_A_CLASS or (name := tuple(fields[:2])) in SAFE_MSGPACK_TYPES:
                 continue
             dotted = ".".join(name)
-            if name not in self.listed:
+            if name not in self._listed:
                 raise ConfigurationError(
                     f"A checkpoint holds an object of class {dotted!r}, which is not listed, so it "
-                    "was not built. If the class is yours, pass it to "
-                    "build_saver(allowed_classes=[...]). Nothing is lost."
+                    "was not built. Nothing is lost. If the class is yours, name it in the "
+                    "setting checkpoint_classes, or pass it in build_saver's allowed_classes."
                 )
             if not hasattr(sys.modules.get(name[0]), name[1]):
                 raise ConfigurationError(
                     f"A checkpoint holds an object of class {dotted!r}, which cannot be found by "
-                    "that name. Define the class at the top level of its module."
+                    "that name. Define it at the top level of a module that is imported."
                 )
 
 

@@ -1,6 +1,5 @@
 """The checkpointer on SQL alone."""
 
-import copy
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -49,6 +48,8 @@ class SqlSaver(BaseCheckpointSaver[Any]):
 
     def __init__(self, journal: Journal, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=serde or SafeSerializer())
+        named = journal.settings.checkpoint_classes.replace(",", " ").split()
+        self.with_allowlist([tuple(name.rsplit(".", 1)) for name in named])
         self._journal = journal
         self._database = journal.database
         self._gatherer = Gatherer(journal)
@@ -56,12 +57,9 @@ class SqlSaver(BaseCheckpointSaver[Any]):
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
         """A user's own serialiser is left as it is."""
-        serde = self.serde
-        if not isinstance(serde, SafeSerializer) or serde.listed.issuperset(extra_allowlist):
-            return self
-        clone = copy.copy(self)
-        clone.serde = SafeSerializer(serde.listed.union(extra_allowlist))
-        return clone
+        if isinstance(self.serde, SafeSerializer):
+            self.serde.with_msgpack_allowlist(extra_allowlist)
+        return self
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         if isinstance(current, int | float):

@@ -1,4 +1,4 @@
-"""Settings of the Redis in front of the checkpoints."""
+"""Settings of the checkpoints and of the Redis in front of them."""
 
 from typing import Literal
 
@@ -6,6 +6,11 @@ from pydantic import BaseModel, Field
 
 
 class RedisSettings(BaseModel):
+    checkpoint_classes: str = Field(
+        "",
+        description="Classes that checkpoints may hold besides those of the state schema, as"
+        " `module.Class, module.Class`.",
+    )
     redis_url: str | None = Field(
         None,
         repr=False,

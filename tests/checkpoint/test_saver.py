@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import MessagesState
-from langgraph.types import Command, Interrupt
+from langgraph.types import Command, Interrupt, interrupt
 from pydantic import BaseModel
 
 from agent import ConfigurationError, InvalidInput, Settings, StorageError, build_agent, build_saver
@@ -148,8 +148,21 @@ async def test_an_unlisted_class_is_neither_built_nor_passed_off_as_a_dict(setti
     with pytest.raises(ConfigurationError, match=r"Gadget.*allowed_classes"):
         await keeper(build_saver(settings)).aget_state(on())
     assert built == []
-    listing = keeper(build_saver(settings, allowed_classes=[Gadget]))
-    assert (await listing.aget_state(on())).values == {"value": value}
+    naming = settings.model_copy(update={"checkpoint_classes": f"a.B, {__name__}.Gadget"})
+    for saver in (build_saver(settings, allowed_classes=[Gadget]), build_saver(naming)):
+        assert (await keeper(saver).aget_state(on())).values == {"value": value}
+
+
+async def test_the_classes_of_a_subgraphs_schema_come_back(settings):
+    inner = one_node(Customer, lambda state: {"gadgets": [Gadget(interrupt("name?"))]})
+
+    async def outer(_):
+        state = await inner.ainvoke({"address": Address(town="Oslo")})
+        return {"log": [state["address"].town]}
+
+    await one_node(Log, outer, build_saver(settings)).ainvoke({"log": []}, on())
+    graph = one_node(Log, outer, build_saver(settings))
+    assert await graph.ainvoke(Command(resume="pen"), on()) == {"log": ["Oslo"]}
 
 
 async def test_a_listed_class_that_cannot_be_found_is_an_error(settings):
@@ -189,11 +202,9 @@ async def test_an_encrypting_serde_covers_values_writes_and_metadata(settings):
     assert rows and not any(b"secret" in decompress(data) for [data] in rows)
 
 
-async def test_the_stored_format_still_reads():
-    assert (
-        decompress(bytes.fromhex("28b52ffd202a750000286d6f64656c0200bac480a96d80"))
-        == b"\xb0channel_versions\xa8messages\xafbranch:to:model"
-    )
+def test_the_dictionary_still_reads_what_it_wrote():
+    stored = bytes.fromhex("28b52ffd2433950000286d6f64656c034000f06603ca3ccfc6830119678457")
+    assert decompress(stored) == b"\xb1additional_kwargs\xb0channel_versions\xafbranch:to:model"
 
 
 @pytest.mark.parametrize(
