@@ -24,6 +24,7 @@ from benchmarks.workload import database_bytes, official_saver, stock_agent, tak
 from tests.support.servers import Postgres, Redis
 
 WARM_UP_TURNS = 12
+COLD_THREADS = 20
 
 
 class FreeSaver(BaseCheckpointSaver[int]):
@@ -89,6 +90,27 @@ async def compare(kind: str, new_url: Callable[[], str], redis_url: str, turns: 
         )
 
 
+async def first_reads(kind: str, url: str, redis_url: str) -> None:
+    """What Redis is for: a thread that this process has not seen."""
+    writer, with_redis = (
+        build_saver(Settings(database_url=url, redis_url=redis_url)) for _ in range(2)
+    )
+    readers = {"SQL": build_saver(Settings(database_url=url, redis_url=None)), "Redis": with_redis}
+    graph = stock_agent(writer)
+    times: dict[str, list[float]] = {name: [] for name in readers}
+    for thread_id in map(str, range(COLD_THREADS)):
+        for _ in range(8):
+            await take_turn(graph, thread_id, durability="exit")
+    await writer.flush()
+    for number in range(COLD_THREADS):
+        for name in sorted(readers, reverse=number % 2 == 0):
+            started = time.perf_counter()
+            await readers[name].aget_tuple({"configurable": {"thread_id": str(number)}})
+            times[name].append((time.perf_counter() - started) * 1000)
+    taken = (f"{statistics.median(times[name]):.2f} ms from {name}" for name in readers)
+    print(f"{kind}, a process's first read of a thread of 32 messages:", ", ".join(taken))
+
+
 async def freeze(new_url: Callable[[], str], redis: Redis, turns: int) -> None:
     saver = build_saver(Settings(database_url=new_url(), redis_url=redis.url))
     graphs = {
@@ -110,8 +132,9 @@ async def main(turns: int) -> None:
         def new_sqlite_url() -> str:
             return f"sqlite:///{folder}/{uuid.uuid4().hex}.db"
 
-        await compare("SQLite", new_sqlite_url, redis.url, turns)
-        await compare("Postgres", postgres.new_database, redis.url, turns)
+        for kind, new_url in (("SQLite", new_sqlite_url), ("Postgres", postgres.new_database)):
+            await compare(kind, new_url, redis.url, turns)
+            await first_reads(kind, new_url(), redis.url)
         await freeze(new_sqlite_url, redis, turns)
 
 

@@ -26,7 +26,7 @@ def load_page(
         for (thread, ns), group in groupby(sorted(wanted, key=_namespace), _namespace):
             ids = [stored.id for stored in group]
             # Without the range, Postgres may read the whole thread.
-            named = rows.id.in_(ids) & rows.id.between(min(ids), max(ids))
+            named = rows.id.in_(ids) & (rows.id >= min(ids)) & (rows.id <= max(ids))
             found = read_checkpoints(connection, rows.thread == thread, rows.ns == ns, named)
             add_writes(connection, found)
             if found:

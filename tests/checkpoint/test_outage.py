@@ -1,7 +1,7 @@
 """With SQL down a turn fails fast, whatever Redis holds."""
 
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -49,3 +49,21 @@ async def test_turns_fail_in_time_start_no_tool_and_carry_on_when_postgres_is_ba
             assert len(started) == earlier
             assert answer(await ours.ainvoke(say("!mail"), on("ours"))) == "results: sent"
             assert await seen(stock) == 2 * earlier + 3
+
+
+async def test_a_freeze_in_mid_turn_costs_one_timeout_and_not_one_for_each_write():
+    with Postgres() as server, ExitStack() as outage:
+
+        def reply(messages):
+            if messages[-1].text == "freeze":
+                outage.enter_context(server.frozen())
+            return "ok"
+
+        await seen(chat(build_saver(Settings(database_url=server.url()))), thread_id="tables")
+        settings = Settings(database_url=server.url(), database_timeout_seconds=2)
+        graph = build_agent(FunctionModel(reply), [], settings=settings)
+        await graph.ainvoke(say("hi"), on())
+        began = time.monotonic()
+        with pytest.raises(StorageError):
+            await graph.ainvoke(say("freeze"), on(), durability="async")
+        assert time.monotonic() - began < 2 * settings.database_timeout_seconds
