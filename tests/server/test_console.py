@@ -108,3 +108,22 @@ async def test_a_long_thread_has_pages_and_shows_its_summaries(server, page):
     await expect(page.get_by_role("link", name="Latest messages")).to_be_visible()
     earlier = await page.locator("li.user .text").all_inner_texts()
     assert earlier + latest == [f"number {number}" for number in range(60)]
+
+
+@pytest.mark.parametrize(("form", "status"), [("call", "failed"), ("resume", "in_doubt")])
+async def test_a_turn_that_stopped_in_a_tool_is_finished_from_the_console(server, form, status):
+    chat = Chat(server)
+    chat.hold()
+    run = await chat.start("!pay")
+    chat.wait_until_held()
+    await chat.client.runs.cancel(chat.id, run, wait=True)
+    page = server.request("GET", f"/turnkeep/console/thread?thread_id={chat.id}", "olive").text
+    assert "It did not happen" in page and "Resume it" in page
+    [call] = chat.calls()
+    fields = {"key": call["call_key"], "action": "did_not_happen", "carry_on": "true"}
+    posted = server.request("POST", f"/turnkeep/console/{form}", "olive", data=call | fields)
+    assert posted.is_redirect
+    assert [call["status"] for call in chat.calls()] == [status]
+    assert texts((await chat.client.threads.get(chat.id))["values"])[-1].startswith("results:")
+    assert len(chat.effects()) == 1
+    chat.release()
