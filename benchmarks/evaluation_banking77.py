@@ -10,6 +10,7 @@ import csv
 import random
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
@@ -20,7 +21,7 @@ from agent.evals import Case, evaluate
 INTENTS = 8
 PROMPT = (
     "You are a bank's front desk. For each question, call the one tool that passes it to the right "
-    "team. Then tell the customer, in one sentence, which team will help."
+    "team."
 )
 
 
@@ -36,11 +37,19 @@ def drawn_cases(path: Path, each: int) -> list[Case]:
 
 
 def routing_tool(intent: str) -> BaseTool:
-    description = f"Pass the question to the team for: {intent.replace('_', ' ')}."
-    return StructuredTool.from_function(lambda: "Passed on.", name=intent, description=description)
+    """Its result is the answer, which makes a case one model call."""
+    topic = intent.replace("_", " ")
+    answer = f"I have passed your question to our team for: {topic}."
+    return StructuredTool.from_function(
+        lambda: answer,
+        name=intent,
+        description=f"Pass the question to the team for: {topic}.",
+        return_direct=True,
+        metadata={"effect": "read"},
+    )
 
 
-async def main(path: Path, each: int, classifier: str) -> None:
+async def main(path: Path, each: int, **options: Any) -> None:
     settings = Settings()
     if (model := configured_model(settings)) is None:
         raise SystemExit("Set TURNKEEP_MODEL.")
@@ -48,7 +57,7 @@ async def main(path: Path, each: int, classifier: str) -> None:
     tools = [routing_tool(intent) for intent in sorted({case.expected_intent for case in cases})]
     agent = build_agent(model, tools, settings=settings, system_prompt=PROMPT)
     with progress_display() as on_progress:
-        options = {"classifier": classifier, "concurrency": 1, "on_progress": on_progress}
+        options |= {"concurrency": 1, "on_progress": on_progress}
         run = await evaluate(agent, cases, case_set="banking77", **options)
     show_run(run)
 
@@ -57,6 +66,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", type=Path, help="Banking77's test.csv")
     parser.add_argument("--classifier", choices=["tool", "model"], default="tool")
+    parser.add_argument("--judge", action="store_true", help="Have the model score its answers.")
     parser.add_argument("--quick", action="store_true", help="One question an intent, not five.")
     arguments = parser.parse_args()
-    asyncio.run(main(arguments.csv, 1 if arguments.quick else 5, arguments.classifier))
+    each = 1 if arguments.quick else 5
+    asyncio.run(main(arguments.csv, each, classifier=arguments.classifier, judge=arguments.judge))
