@@ -13,7 +13,7 @@ from agent.server.access import build_auth
 from agent.server.console import Console
 from agent.server.dev_routes import GuardDevRoutes
 from agent.server.operations import Operations
-from agent.server.readiness import check_ready, is_dev_server
+from agent.server.readiness import check_ready
 from agent.server.routes import Routes
 from agent.server.tokens import Tokens
 
@@ -35,13 +35,13 @@ def serve(agent: Agent, *, graph_id: str = "agent") -> Served:
     Anywhere but under `langgraph dev`, this refuses an agent that is not fit to deploy.
     """
     tokens = Tokens(agent.parts.settings)
-    check_ready(agent, tokens, is_dev=is_dev_server())
+    check_ready(agent, graph_id, tokens)
     operations = Operations(agent, graph_id)
     routes = [*Console(agent, tokens, operations).routes, *Routes(agent, tokens, operations).routes]
     return Served(
         agent.copy({"checkpointer": None}),  # the server brings it, and refuses a graph with one
         agent.parts.saver,
-        build_auth(agent, tokens),
+        build_auth(agent, graph_id, tokens),
         Starlette(
             routes=[Mount("/turnkeep", routes=routes)],
             middleware=[Middleware(GuardDevRoutes, tokens)],

@@ -29,7 +29,7 @@ _THREAD_IN_PATH = re.compile("/threads/([^/]+)")
 _Filter = dict[str, str] | None
 
 
-def build_auth(agent: Agent, tokens: Tokens) -> Auth:
+def build_auth(agent: Agent, graph_id: str, tokens: Tokens) -> Auth:
     async def authenticate(authorization: str | None, scope: dict[str, Any]) -> dict[str, Any]:
         _spell_thread_id_canonically(scope)
         try:
@@ -49,7 +49,10 @@ def build_auth(agent: Agent, tokens: Tokens) -> Auth:
         caller = caller_from(ctx.user, ctx.permissions)
         with errors_as_http():
             if ctx.resource == "threads":
-                return await _on_threads(agent, caller, ctx.action, value)
+                owned = await _on_threads(agent, caller, ctx.action, value)
+                if ctx.action == "create_run":
+                    await screen_run(agent, graph_id, value)
+                return owned
             may_look = ctx.resource == "assistants" and ctx.action in ("read", "search")
             if not (caller.is_operator or may_look):
                 raise NotAllowed(f"Only an operator has this access to {ctx.resource}.")
@@ -78,8 +81,6 @@ async def _on_threads(agent: Agent, caller: Caller, action: str, value: Any) -> 
         raise NotFound("There is no such thread.")
     if action == "delete" and value.get("run_id"):
         await _check_run_is_on_thread(agent, str(value["run_id"]), named[0])
-    if action == "create_run":
-        await screen_run(agent, value)
     if creates or not caller.is_operator:
         owner = owners[0] if owners else caller.name if caller.is_signed_in else None
         if owner is not None and value.get("metadata") is not None:

@@ -7,12 +7,13 @@ refused here, with a status of its own. The gate still has the last word.
 
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from langgraph_api.command import map_cmd  # type: ignore[import-untyped]
+from langgraph_sdk import get_client
+from langgraph_sdk.errors import NotFoundError
 
-from agent.errors import StaleDecision
+from agent.errors import NotFound, StaleDecision
 from agent.graph.arrival import look_up, sort_out
 from agent.graph.compiled import Agent
 from agent.graph.gate import refuse_while_waiting
@@ -23,19 +24,28 @@ from agent.journal.vocabulary import Phase
 from agent.tools.approvals import Decider
 
 
-async def screen_run(agent: Agent, run: Mapping[str, Any]) -> None:
+async def screen_run(agent: Agent, graph_id: str, run: Mapping[str, Any]) -> None:
     """`run` is what the server hands to a `create_run` handler."""
     settings, given = agent.parts.settings, run["kwargs"]
     # What the server will add to the client's config. A stateless run has no thread yet.
-    added = {"thread_id": run.get("thread_id") or uuid.uuid4(), "graph_id": run["assistant_id"]}
+    added = {"thread_id": run.get("thread_id") or uuid.uuid4(), "graph_id": graph_id}
     request = read_config({"configurable": given["config"]["configurable"] | added}, settings)
-    command = given.get("command")
-    read_input(request, map_cmd(command) if command else given.get("input"), settings)
-    state = await agent.parts.journal.load(request.thread_id)
-    if state.phase is Phase.WAITING and not await _may_fork(agent, request):
-        await _screen_on_waiting_thread(agent, request, state)
+    if await _graph_of(str(run["assistant_id"])) == graph_id:  # the server may have other graphs
+        command = given.get("command")
+        read_input(request, map_cmd(command) if command else given.get("input"), settings)
+        state = await agent.parts.journal.load(request.thread_id)
+        if state.phase is Phase.WAITING and not await _may_fork(agent, request):
+            await _screen_on_waiting_thread(agent, request, state)
     if settings.rate_limit is not False:
         await agent.count_run(request)
+
+
+async def _graph_of(assistant_id: str) -> str:
+    async with get_client(api_key=None) as server:  # with no URL, a call within this process
+        try:
+            return (await server.assistants.get(assistant_id))["graph_id"]
+        except NotFoundError:
+            raise NotFound(f"There is no assistant {assistant_id}.") from None
 
 
 async def _may_fork(agent: Agent, request: Request) -> bool:
@@ -53,7 +63,9 @@ async def _screen_on_waiting_thread(agent: Agent, request: Request, state: Threa
         if not sort_out(request, state, known, None).resent:
             refuse_while_waiting(state)
     elif request.resume is not None and not request.cancels:
-        # On a draft that is thrown away. What is stale depends on checkpoints, which the gate has.
-        with suppress(StaleDecision):
+        try:  # on a draft that is thrown away
             decider = Decider(Draft(state), request.caller, agent.parts.toolbox)
             decider.apply(request.resume, frozenset())
+        except StaleDecision:
+            if request.checkpoint_id is None:  # a checkpoint may yet say what the decision is for
+                raise

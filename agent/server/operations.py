@@ -50,7 +50,8 @@ class Visitor:
         if response.status_code in (204, 404):
             return None
         if response.is_error:
-            raise HTTPException(response.status_code, response.json()["detail"])
+            retry = {name: text for name, text in response.headers.items() if name == "retry-after"}
+            raise HTTPException(response.status_code, response.json()["detail"], retry)
         return response.json()
 
 

@@ -1,5 +1,6 @@
 """What a server must have before it takes its first message."""
 
+import json
 import os
 
 from agent.desk.rule_model import RuleBasedModel
@@ -8,12 +9,9 @@ from agent.graph.compiled import Agent
 from agent.server.tokens import Tokens
 
 
-def is_dev_server() -> bool:
-    """Only `langgraph dev` says so. Anything else counts as deployed."""
-    return os.environ.get("LANGSMITH_LANGGRAPH_API_VARIANT") == "local_dev"
-
-
-def check_ready(agent: Agent, tokens: Tokens, *, is_dev: bool) -> None:
+def check_ready(agent: Agent, graph_id: str, tokens: Tokens) -> None:
+    # Only `langgraph dev` says so. Anything else counts as deployed.
+    is_dev = os.environ.get("LANGSMITH_LANGGRAPH_API_VARIANT") == "local_dev"
     _ = agent.limiter.limits  # a bad limit is reported now, not to the first user
     missing = []
     if not is_dev and agent.parts.journal.database.is_sqlite:
@@ -28,6 +26,8 @@ def check_ready(agent: Agent, tokens: Tokens, *, is_dev: bool) -> None:
     # The server passes each part of langgraph.json on in a variable.
     if tokens.are_required and not os.environ.get("LANGGRAPH_AUTH"):
         missing.append('"auth" in langgraph.json: without it, the server\'s own routes are open')
+    if (graphs := os.environ.get("LANGSERVE_GRAPHS")) and graph_id not in json.loads(graphs):
+        missing.append(f"a graph {graph_id!r} in langgraph.json: give `serve` the right `graph_id`")
     if missing:
         lines = "".join(f"\n- {item}" for item in missing)
         raise ConfigurationError(f"The server will not start. It lacks:{lines}")

@@ -36,10 +36,11 @@ def bearer(user):
 class DevServer(Server):
     """Runs in a folder of its own, with the repository's langgraph.json pointed at `entry`."""
 
-    def __init__(self, entry="agent/server/entry.py", *, without=(), **variables):
+    def __init__(self, entry="agent/server/entry.py", *, without=(), graphs=(), **variables):
         super().__init__()
         text = (REPOSITORY / "langgraph.json").read_text()
         config = json.loads(text.replace("./agent/server/entry.py", str(REPOSITORY / entry)))
+        config["graphs"].update(graphs)
         kept = {name: value for name, value in config.items() if name not in without}
         (self.folder / "langgraph.json").write_text(json.dumps(kept))
         self.variables = variables
@@ -91,7 +92,10 @@ class ProjectServer(DevServer):
 
     def __init__(self, **options):
         defaults = {"TURNKEEP_JWT_SECRET": SECRET, "TURNKEEP_LEASE_SECONDS": "2"}
-        super().__init__("tests/server/project/entry.py", **defaults | options)
+        entry = "tests/server/project/entry.py"
+        super().__init__(
+            entry, graphs={"counter": f"{REPOSITORY / entry}:counter"}, **defaults | options
+        )
         for name in ("holds", "reached", "effects"):
             (self.folder / name).mkdir()
 

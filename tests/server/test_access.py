@@ -186,7 +186,7 @@ async def test_another_spelling_of_an_id_is_the_same_thread(server):
 
 
 async def test_the_other_protocols_keep_to_ones_own_threads(alice, server):
-    [assistant] = await alice.client.assistants.search()
+    [assistant] = await alice.client.assistants.search(graph_id="agent")
     message = {"role": "user", "parts": [{"kind": "text", "text": "hi"}], "messageId": "m"}
     a2a = {"method": "message/send", "params": {"message": message | {"contextId": alice.id}}}
     mcp = {"method": "tools/call", "params": {"name": "agent", "arguments": say("!whoami")}}

@@ -4,11 +4,13 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from agent import OutcomeUnknown, Settings, build_agent, effect
+from agent import OutcomeUnknown, Settings, Web, build_agent, effect
 from agent.cli import main
 from agent.journal.store import Journal
 from tests.support.models import FunctionModel
 from tests.support.talk import answer, decide, on, say, transcript
+from tests.web.internet import Internet
+from tests.web.test_shelf import page
 
 
 @effect("once")
@@ -74,3 +76,12 @@ async def test_a_thread_that_gets_a_message_at_the_last_moment_stays(graph, monk
     monkeypatch.setattr(Journal, "commit", commit_after_a_message)
     assert (await gc("--erase-threads-after=0"))["threads"] == 0
     assert "still here" in await transcript(graph)
+
+
+async def test_expired_web_pages_go(graph, monkeypatch):
+    with Internet() as internet:
+        web = Web(Settings(), resolver=internet.resolve, transport=internet.transport())
+        await web.fetch(page(internet, "a"), thread_id="t")
+    assert (await gc())["web_pages"] == 0
+    monkeypatch.setenv("TURNKEEP_WEB_PAGE_TTL_SECONDS", "0.001")
+    assert [(await gc(*options))["web_pages"] for options in (["--dry-run"], [], [])] == [1, 1, 0]

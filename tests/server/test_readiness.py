@@ -44,6 +44,12 @@ def test_a_deployed_server_needs_its_auth_hook_and_reports_a_dead_database(monke
     assert (health.status_code, health.json()["status"]) == (503, "down")
 
 
+def test_a_graph_under_another_name_must_be_named(under_dev, monkeypatch):
+    monkeypatch.setenv("LANGSERVE_GRAPHS", '{"support": "./server.py:graph"}')
+    with pytest.raises(ConfigurationError, match="graph_id"):
+        served()
+
+
 @pytest.mark.parametrize(
     ("settings", "fault"),
     [

@@ -28,7 +28,7 @@ def test_a_bad_query_is_named(server, query):
 
 
 async def test_resolving_takes_an_operator_and_the_user_hears_of_it(chat):
-    await chat.send("!wire")
+    first_answer = await chat.send("!wire", id="m1")
     request, path = chat.server.request, f"/turnkeep/calls/{chat.calls()[0]['call_key']}/resolve"
     found = {"happened": True, "note": "Receipt 7."}
     assert request("POST", path, chat.user, json=found).status_code == 403
@@ -40,6 +40,7 @@ async def test_resolving_takes_an_operator_and_the_user_hears_of_it(chat):
     news = texts((await chat.client.threads.get(chat.id))["values"])[-1]
     assert news.startswith("news:") and "Receipt 7." in news
     assert request("POST", path, "olive", json=found).status_code == 409
+    assert await chat.send("!wire", id="m1") == first_answer
 
 
 async def test_a_decision_carries_the_thread_on_as_a_run_of_the_server(chat):

@@ -203,3 +203,21 @@ async def test_our_route_erases_a_thread_on_both_sides(chat):
     assert chat.calls() == []
     with pytest.raises(httpx.HTTPStatusError, match="not found"):
         await chat.client.threads.get(chat.id)
+
+
+async def test_another_graph_on_the_server_takes_its_own_input(chat):
+    await chat.client.threads.create(thread_id=chat.id)
+    for expected in (11, 22):
+        assert await chat.client.runs.wait(chat.id, "counter", input={"total": 10}) == {
+            "total": expected
+        }
+    assert chat.server.request("GET", f"/threads/{chat.id}/state", "bob").status_code == 404
+
+
+async def test_a_double_click_does_not_approve_the_next_call(chat):
+    await chat.send('!refund then !refund {"note": "again"}')
+    await chat.approve()
+    with pytest.raises(ConflictError, match="must say what it decides"):
+        await chat.approve(wait=False)
+    assert (await chat.client.threads.get(chat.id))["status"] == "interrupted"
+    assert len(chat.effects()) == 1
