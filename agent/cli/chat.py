@@ -58,7 +58,8 @@ def chat(thread_id: str | None, user_id: str | None) -> None:
             if text := input("you> ").strip():
                 session.talk({"messages": [HumanMessage(text)]})
     show(f"\nTo go on: turnkeep chat --thread {session.thread_id}", dim=True)
-    run_sync(session.agent.memory.settle())
+    memory = session.agent.memory  # so that the next chat starts with what this one taught
+    run_sync(memory.catch_up(user_id) if user_id else memory.settle())
 
 
 class _Session:

@@ -1,6 +1,5 @@
 """`turnkeep eval`."""
 
-import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,10 +10,11 @@ import click
 from agent.cli.common import json_option, limit_option, open_agent, runs_async
 from agent.cli.eval_reports import progress_display, show_case, show_comparison, show_run, show_runs
 from agent.cli.output import show, show_json
-from agent.errors import ConfigurationError, NotFound, RunError
+from agent.errors import NotFound, RunError
 from agent.evals import DESK_CASES, Comparison, Run, Runs, Thresholds, read_cases
 from agent.evals.comparison import TOLERANCE
 from agent.evals.records import RunStatus
+from agent.settings.imports import imported
 
 WORSE = 3  # click uses 1 for an error and 2 for a wrong command line
 _SHARE = click.FloatRange(0, 1)
@@ -150,13 +150,7 @@ def _named_model(name: str | None) -> Any:
 
 
 def _named_classifier(name: str) -> Any:
-    if ":" not in name:
-        return name
-    sys.path.append(str(Path.cwd()))  # an installed command does not look in the project's folder
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigurationError(f"The classifier {name!r} cannot be loaded ({error}).") from None
+    return imported(name, "--classifier") if ":" in name else name
 
 
 async def _report(

@@ -122,5 +122,7 @@ class Connector:
             # A process frozen inside a transaction must not keep its locks from its successor.
             limit = math.ceil(max(self._lease_seconds, self._timeout) * 1000)
             connection.execute(f"SET idle_in_transaction_session_timeout = {limit}")
+            # Our queries are short, but a table with no statistics yet can look worth compiling.
+            connection.execute("SET jit = off")
 
         return engine

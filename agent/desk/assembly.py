@@ -1,14 +1,9 @@
 """The agent that the settings describe, as the CLI and the server run it."""
 
-import os
-import pkgutil
-import sys
-
 from langchain_core.tools import BaseTool
 
 from agent import (
     Agent,
-    ConfigurationError,
     Knowledge,
     Settings,
     Web,
@@ -18,6 +13,7 @@ from agent import (
 from agent.desk.rule_model import RuleBasedModel
 from agent.desk.shop import Shop
 from agent.desk.tools import SYSTEM_PROMPT, desk_tools
+from agent.settings.imports import imported
 from agent.tools.effects import as_tool
 
 
@@ -38,13 +34,5 @@ def shipped_agent(settings: Settings) -> Agent:
 
 
 def _imported_tools(name: str) -> list[BaseTool]:
-    if os.getcwd() not in sys.path:  # an installed command does not look in the project's folder
-        sys.path.append(os.getcwd())
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigurationError(
-            f"TURNKEEP_TOOLS={name!r} cannot be loaded ({error}). It should be module:attribute, "
-            "naming a list of tools."
-        ) from error
+    found = imported(name, "TURNKEEP_TOOLS")
     return [as_tool(tool) for tool in (found if isinstance(found, list | tuple) else [found])]

@@ -80,6 +80,7 @@ class RunSaver(BaseCheckpointSaver[Any]):
         return self._inner.get_next_version(current, channel)
 
     def with_allowlist(self, extra_allowlist: Any) -> Saver:
+        self._inner = self._inner.with_allowlist(extra_allowlist)  # for a graph that a tool invokes
         return self
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, case, func, select
 
 from agent import telemetry
-from agent.db.schema.journal import threads
 from agent.db.schema.journal import tool_call_ledger as ledger
 from agent.errors import InvalidInput, NotFound, StaleDecision, ThreadBusy
 from agent.journal.draft import Draft
-from agent.journal.listing import THREAD_STATUS
+from agent.journal.listing import list_threads
 from agent.journal.store import Journal
 from agent.journal.vocabulary import Effect, Phase, Status
 from agent.text import well_formed
@@ -53,14 +52,8 @@ class ToolStats(NamedTuple):
     max_seconds: float | None
 
 
-def _needs_a_person() -> ColumnElement[bool]:
-    holder_is_gone = THREAD_STATUS.where(
-        threads.c.key == ledger.c.thread,
-        THREAD_STATUS.selected_columns.status == Phase.ABANDONED.value,
-    ).exists()
-    cut_short = (ledger.c.status == Status.RUNNING.value) & (ledger.c.effect != Effect.READ.value)
-    waiting = ledger.c.status.in_([Status.AWAITING_APPROVAL.value, Status.IN_DOUBT.value])
-    return waiting | (cut_short & holder_is_gone)
+_IS_WAITING = ledger.c.status.in_([Status.AWAITING_APPROVAL.value, Status.IN_DOUBT.value])
+_IS_ACTING = (ledger.c.status == Status.RUNNING.value) & (ledger.c.effect != Effect.READ.value)
 
 
 class Ledger:
@@ -80,9 +73,11 @@ class Ledger:
         """The most recently changed first."""
         wanted = {"thread_id": thread_id, "user_id": user_id, "status": status, "tool": tool}
         conditions = [ledger.c[name] == str(v) for name, v in wanted.items() if v is not None]
-        if needs_attention:
-            conditions.append(_needs_a_person())
-        return await self._find(*conditions, limit=limit)
+        if not needs_attention:
+            return await self._find(*conditions, limit=limit)
+        # Holders are not looked up in the query: Postgres would do so for every call ever started.
+        found = await self._find(*conditions, _IS_WAITING | _IS_ACTING, limit=None)
+        return [e for e in found if e.status != Status.RUNNING or await self._is_orphan(e)][:limit]
 
     async def get(self, key: str, *, thread_id: str | None = None) -> LedgerEntry:
         """The call whose key starts with `key`. A copied thread's entry needs its `thread_id`."""
@@ -154,6 +149,10 @@ class Ledger:
             happened=happened,
         )
         return await self.get(entry.call_key, thread_id=entry.thread_id)
+
+    async def _is_orphan(self, entry: LedgerEntry) -> bool:
+        found = await list_threads(self._journal.database, thread_id=entry.thread_id)
+        return any(thread.status == Phase.ABANDONED for thread in found)
 
     async def _find(self, *conditions: ColumnElement[bool], limit: int | None) -> "_Entries":
         query = (

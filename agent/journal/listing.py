@@ -16,7 +16,7 @@ _status = case(
     (LEASE_IS_ALIVE, Phase.RUNNING.value),
     else_=Phase.ABANDONED.value,
 )
-THREAD_STATUS = select(
+_THREADS = select(
     threads.c.thread_id,
     threads.c.user_id,
     _status.label("status"),
@@ -54,7 +54,7 @@ async def list_threads(
     limit: int | None = 50,
 ) -> list[ThreadInfo]:
     """The most recently created first."""
-    query = THREAD_STATUS.order_by(threads.c.key.desc()).limit(limit)
+    query = _THREADS.order_by(threads.c.key.desc()).limit(limit)
     wanted = ((threads.c.thread_id, thread_id), (threads.c.user_id, user_id), (_status, status))
     query = query.where(*(column == value for column, value in wanted if value is not None))
     if before is not None:

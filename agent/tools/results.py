@@ -14,7 +14,7 @@ from agent import telemetry
 from agent.errors import InvalidInput, OutcomeUnknown
 from agent.journal.calls import Call
 from agent.journal.draft import Draft
-from agent.journal.messages import pack
+from agent.journal.messages import pack, unpack
 from agent.journal.vocabulary import Effect, Status
 from agent.settings import Settings
 from agent.text import shortened, storable, well_formed
@@ -64,12 +64,14 @@ def _may_have_been_served(error: BaseException) -> bool:
 
 
 def _with_question(call: Call, interrupt: Any, ttl: float) -> Call:
+    # As the journal will give it back, so that a restart changes nothing: objects become data.
+    question = {"value": _packable(interrupt.value), "schema": interrupt.response_schema}
     return replace(
         call.unstarted(),
         status=Status.AWAITING_APPROVAL,
         approver="user",
         expires_at=time.time() + ttl,
-        question={"value": _packable(interrupt.value), "schema": interrupt.response_schema},
+        question=unpack(pack(question)),
     )
 
 
