@@ -35,6 +35,8 @@ class Form:
 _SHARED_BYTES = 128
 # A growing list shares its full groups with its past, so a checkpoint adds only the last.
 _GROUP = 16
+# With more items than this, a row for each would cost more than it saves, messages aside.
+_FEW = 64
 
 
 @dataclass(slots=True)
@@ -65,6 +67,8 @@ class Encoder:
                 gaps = (after - before for before, after in pairwise((0, *value.seqs)))  # type: ignore[attr-defined]
                 return [Form.POSITIONS, *gaps]
             if self._is_worth_splitting(value):
+                if len(value) > _FEW and not isinstance(value[-1], BaseMessage):
+                    return self._sliced(value)
                 return self._grouped([self.encode(item) for item in value])
         elif type(value) is dict and self._holds_a_list(value):
             return self._shared([Form.DICT, *(self.encode(x) for kv in value.items() for x in kv)])
@@ -72,6 +76,9 @@ class Encoder:
             return [Form.OVERWRITE, self.encode(value.value)]
         elif type(value) is Send and value.timeout is None:  # it often carries the whole state
             return [Form.SEND, self.encode(value.node), self.encode(value.arg)]
+        return self._whole(value)
+
+    def _whole(self, value: Any) -> Node:
         return self._shared([Form.DATA, *self._dumps(value)])
 
     def _is_in_journal(self, value: list[Any]) -> bool:
@@ -84,21 +91,27 @@ class Encoder:
     def _is_worth_splitting(self, value: list[Any]) -> bool:
         if not (self._splits and value and type(value) in (list, JournalMessages)):
             return False
-        # A row for every few numbers would cost more than it saves.
         samples = (value[0], value[len(value) // 2], value[-1])
-        return any(
+        return len(value) > _FEW or any(
             isinstance(item, BaseMessage | Send) or len(self._dumps(item)[1]) >= _SHARED_BYTES
             for item in samples
         )
 
     def _holds_a_list(self, value: dict[Any, Any]) -> bool:
-        return len(value) <= 4 * _GROUP and any(
+        return len(value) <= _FEW and any(
             self._is_in_journal(item) or self._is_worth_splitting(item)
             if isinstance(item, list)
             else type(item) is dict and self._holds_a_list(item)
             for key, item in value.items()
             if type(key) is str
         )
+
+    def _sliced(self, value: list[Any]) -> Node:
+        """At most `_FEW` slices, which stay the same until a growing list has doubled."""
+        size = max(_FEW, 2 ** len(value).bit_length() // _FEW)
+        full = len(value) - len(value) % size
+        slices = [self._whole(value[at : at + size]) for at in range(0, full, size)]
+        return [Form.JOINED, self._grouped(slices, Form.JOINED), self.encode(value[full:])]
 
     def _grouped(self, nodes: list[Node], form: int = Form.LIST) -> Node:
         full = len(nodes) - len(nodes) % _GROUP

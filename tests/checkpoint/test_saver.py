@@ -111,6 +111,17 @@ async def test_a_long_list_costs_only_what_is_added(settings):
     assert (await graph.aget_state(on())).values["messages"][:1000] == history
 
 
+@pytest.mark.parametrize("length", [65, 128, 10_000])
+async def test_a_long_list_of_small_items_takes_few_rows_and_shares_them(settings, length):
+    graph, log = keeper(build_saver(settings)), [noise(200) for _ in range(length)]
+    await graph.ainvoke({"value": log[:-1]}, on())
+    before = stored_bytes(settings)
+    await graph.ainvoke({"value": log}, on())
+    assert (await keeper(build_saver(settings)).aget_state(on())).values == {"value": log}
+    assert stored_bytes(settings) - before < 12_000
+    assert sql(settings, "SELECT count(*) FROM turnkeep_checkpoints")[0][0] < 150
+
+
 async def test_a_message_that_is_edited_in_place_is_stored_as_edited(settings):
     def edit(state):
         state["messages"][0].content += "!"
