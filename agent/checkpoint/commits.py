@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from agent.checkpoint.compression import compress
 from agent.checkpoint.queries import value_id
-from agent.db import Database, Rows
-from agent.db.schema.checkpoints import VALUE, checkpoints
+from agent.db import Conflict, Database, Rows
+from agent.db.schema.checkpoints import CHECKPOINT, VALUE, checkpoints
 
 Row = dict[str, Any]
 # LangGraph sends a checkpoint within this many rounds of the event loop after its step's writes.
@@ -21,10 +22,12 @@ class Addition(NamedTuple):
 
     rows: list[Row]
     values: dict[bytes, bytes]
+    stored: set[bytes]
+    """The values that its writer knows to be stored. It grows as commits land."""
 
 
 def rows_of(thread: int, *additions: Addition) -> list[Row]:
-    values = {digest: packed for added in additions for digest, packed in added.values.items()}
+    values = {d: v for added in additions for d, v in added.values.items() if d not in added.stored}
     place = {"thread": thread, "kind": VALUE, "ns": "", "slot": ""}
     return [
         *(row for added in additions for row in added.rows),
@@ -54,9 +57,11 @@ class Commits:
         lane.under_way += 1
         has_landed = False
         try:
-            rows = rows_of(thread, *riders.values(), addition)
-            await self._database.insert(Rows(checkpoints, rows, skip_existing=True))
+            additions = (*riders.values(), addition)
+            await self._insert(rows_of(thread, *additions), may_overlap=lane.under_way > 1)
             has_landed = True
+            for added in additions:
+                added.stored.update(added.values)
         finally:
             lane.under_way -= 1
             _tell(riders, has_landed)
@@ -69,6 +74,18 @@ class Commits:
         _release_after(lane, _PATIENCE_TICKS)
         if not await landed:
             await self.now(thread, addition)
+
+    async def _insert(self, rows: list[Row], may_overlap: bool) -> None:
+        """A value or a write that is there already is no conflict, but a checkpoint is."""
+        if not may_overlap:
+            with suppress(Conflict):
+                return await self._database.insert(Rows(checkpoints, rows))  # one statement
+        return await self._database.insert(
+            Rows(checkpoints, [row for row in rows if row["kind"] == CHECKPOINT]),
+            Rows(
+                checkpoints, [row for row in rows if row["kind"] != CHECKPOINT], skip_existing=True
+            ),
+        )
 
     def _lane(self, thread: int) -> _Lane:
         return self._lanes.setdefault((asyncio.get_running_loop(), thread), _Lane())

@@ -104,8 +104,6 @@ class SqlSaver(BaseCheckpointSaver[Any]):
     async def _get(self, thread_id: str, ns: str, id: str | None) -> CheckpointTuple | None:
         head = await self._database.read(lambda c: read_head(c, thread_id, ns, id))
         if head is None:
-            if id is None:
-                self._writer.saw_none(thread_id, ns)
             return None
         parts = await (self._parts(head) if id else self._parts_of_latest(head))
         found = head.stored.to_tuple(Decoder(self.serde, parts, head.stored.thread))

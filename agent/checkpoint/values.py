@@ -6,7 +6,7 @@ with its `Form`. Content, never a version, says whether two values are the same.
 
 import copy
 import hashlib
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, Final
@@ -51,7 +51,7 @@ class Encoder:
     """Encodes the values of one put, and collects in `new` those that need a row."""
 
     def __init__(
-        self, serde: SerializerProtocol, splits: bool, thread: int | None, stored: Container[bytes]
+        self, serde: SerializerProtocol, splits: bool, thread: int | None, stored: set[bytes]
     ) -> None:
         """Without `splits` lists stay whole. `thread` is the key of a journal to point into."""
         self.new: dict[bytes, bytes] = {}
@@ -59,7 +59,7 @@ class Encoder:
         self._dumps = serde.dumps_typed
         self._splits = splits
         self._thread = thread
-        self._stored = stored
+        self.stored = stored
 
     def encode(self, value: Any) -> Node:
         if isinstance(value, list):
@@ -126,7 +126,7 @@ class Encoder:
             return node
         digest = hashlib.sha256(packed).digest()[:16]
         self.has_references = True
-        if digest not in self._stored:
+        if digest not in self.stored:
             self.new[digest] = packed
         return digest
 

@@ -89,10 +89,6 @@ class Writer:
             known.digests = set(digests)
         known.set_tip(stored.ns, Tip(stored.id, dict(versions), stored.body.channels))
 
-    def saw_none(self, thread_id: str, ns: str) -> None:
-        if known := self._known.get(thread_id):
-            known.set_tip(ns, _NO_CHECKPOINT)
-
     async def put(
         self,
         config: RunnableConfig,
@@ -115,11 +111,9 @@ class Writer:
         )
         known = self._known_for(config)
         tip = known.tips.get(ns) if known else None
-        # Any other checkpoint may be stored already, and then this one replaces it.
-        follows_tip = tip is not None and tip.id == parent_id and checkpoint["id"] > (tip.id or "")
 
         def rows(encoder: Encoder, trusts_known: bool) -> list[Row]:
-            old = tip if tip and trusts_known else _NO_CHECKPOINT
+            old = tip if trusts_known and tip and tip.id == parent_id else _NO_CHECKPOINT
             for channel, value in checkpoint["channel_values"].items():
                 has_version = old.versions.get(channel, ()) == versions.get(channel)
                 if has_version and channel in old.channels and channel not in new_versions:
@@ -130,7 +124,7 @@ class Writer:
             run_id = metadata.get("run_id")
             return [_row(CHECKPOINT, ns, checkpoint["id"], "", to_data(body), run_id)]
 
-        if known := await self._store(config, rows, known if follows_tip else None):
+        if known := await self._store(config, rows, known):
             known.set_tip(ns, Tip(checkpoint["id"], dict(versions), body.channels))
 
     async def put_writes(
@@ -146,18 +140,12 @@ class Writer:
         indexed = {WRITES_IDX_MAP.get(w[0], index): w for index, w in enumerate(writes)}
 
         def rows(encoder: Encoder, _: bool) -> list[Row]:
-            return [
-                _row(
-                    *at,
-                    slot_of(task_id, i),
-                    to_data(Write(task_path, c, encoder.encode(v))),
-                    run_id,
-                )
-                for i, (c, v) in indexed.items()
-            ]
+            made = {i: Write(task_path, c, encoder.encode(v)) for i, (c, v) in indexed.items()}
+            return [_row(*at, slot_of(task_id, i), to_data(w), run_id) for i, w in made.items()]
 
         if indexed:
-            known = self._known_for(config) if min(indexed) >= 0 else None
+            replaces = min(indexed) < 0  # as an error or an interrupt does
+            known = None if replaces else self._known_for(config)
             await self._store(config, rows, known, may_wait=True)
 
     async def _store(
@@ -167,7 +155,7 @@ class Writer:
         known: Known | None,
         may_wait: bool = False,
     ) -> Known | None:
-        """`known` is given if the rows replace none. Returns None if the thread was erased."""
+        """Tries the quick way first, if `known` is given. None if the thread was erased."""
         given = config["configurable"]
         thread_id, key = str(given["thread_id"]), given.get(THREAD_KEY)
         if known:
@@ -178,7 +166,7 @@ class Writer:
                 await commit(known.thread, added)
                 return self._landed(known, encoder)
         checked_id(thread_id, "thread id")
-        encoder = Encoder(self._serde, self._splits, key, ())
+        encoder = Encoder(self._serde, self._splits, key, set())
         rows = make_rows(encoder, False)
         if key and not given.get("checkpoint_id"):  # as a rule the thread's first checkpoint
             with suppress(Conflict):
@@ -233,7 +221,7 @@ def _row(kind: int, ns: str, id: str, slot: str, data: bytes, run_id: object = N
 
 def _placed(rows: list[Row], encoder: Encoder, thread: int, generation: int) -> Addition:
     place = {"thread": thread, "generation": generation if encoder.has_references else None}
-    return Addition([row | place for row in rows], encoder.new)
+    return Addition([row | place for row in rows], encoder.new, encoder.stored)
 
 
 def _write(

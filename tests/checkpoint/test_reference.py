@@ -190,7 +190,7 @@ class Trial:
             await operation()
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [3, 5])
 async def test_the_same_answers_and_types_as_in_memory(database_url, redis_server, events, seed):
     settings = Settings(
         database_url=database_url, redis_url=redis_server.url, redis_breaker_seconds=0.01
