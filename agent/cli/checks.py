@@ -55,14 +55,13 @@ def check_all(settings: Settings, call_model: bool) -> list[Finding]:
 
 
 def _variables() -> Iterator[Finding]:
-    known = [_PREFIX + name.upper() for name in Settings.model_fields]
+    known = [name.upper() for name in Settings.model_fields]
     given = {name.upper() for name in (*os.environ, *dotenv_values(".env", encoding="utf-8-sig"))}
-    for name in sorted(given - set(known)):
-        if name.startswith(_PREFIX) and not name.startswith(_PREFIX + "TEST_"):
-            advice = f"The nearest is {difflib.get_close_matches(name, known, 1, 0)[0]}."
-            yield Finding(
-                "settings", "warning", f"{name} is not a setting, and is ignored.", advice
-            )
+    for name in sorted(name.removeprefix(_PREFIX) for name in given if name.startswith(_PREFIX)):
+        if name not in known and not name.startswith("TEST_"):
+            text = f"{_PREFIX}{name} is not a setting, and is ignored."
+            advice = f"The nearest is {_PREFIX}{difflib.get_close_matches(name, known, 1, 0)[0]}."
+            yield Finding("settings", "warning", text, advice)
 
 
 def _database(settings: Settings) -> Iterator[Finding]:
