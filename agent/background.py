@@ -5,6 +5,7 @@ daemon, so a script ends promptly even when a tool or a server hangs.
 """
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import inspect
@@ -28,8 +29,15 @@ _starting = threading.Lock()
 def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
     # Keyed by process: threads do not survive a fork.
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
+    threading.Thread(target=_run_for_ever, args=[loop], name=_LOOP_THREAD, daemon=True).start()
     return loop
+
+
+def _run_for_ever(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio lets these out of a task, such as a tool's, and then out of the loop.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def _loop() -> asyncio.AbstractEventLoop:

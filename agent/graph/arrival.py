@@ -58,6 +58,8 @@ def sort_out(
     """`fork` is the thread at the older checkpoint that the request names, if it names one."""
     base = fork or state
     messages = request.messages
+    if len(messages) > 1 and _is_placeholder(messages[-1]):
+        messages = messages[:-1]
     accepted = [(i, r) for i, m in enumerate(messages) if (r := _accepted(m, known, state))]
     start = accepted[-1][0] + 1 if accepted else 0
     revises = _revised(messages, known, base, request, is_fork=fork is not None)
@@ -76,10 +78,15 @@ def sort_out(
             raise InvalidInput("update_state cannot add tool calls: only the model makes them.")
     _check_roles(new, request)
     if request.answers and not any(isinstance(message, HumanMessage) for message in new):
-        if not accepted:
-            raise InvalidInput("The input has no new user message.")
+        if not accepted or any(isinstance(message, HumanMessage) for message in messages[start:]):
+            raise InvalidInput("The input has no new user message at its end.")
         return Arrival(resent=accepted[-1][1])
     return Arrival(new, revises=revises[1] if revises else None)
+
+
+def _is_placeholder(message: BaseMessage) -> bool:
+    """Some clients end with the empty bubble that the answer will fill."""
+    return isinstance(message, AIMessage) and not message.content and not calls_of(message)
 
 
 def _accepted(message: BaseMessage, known: Known, state: ThreadState) -> Record | None:

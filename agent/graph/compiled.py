@@ -10,24 +10,25 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.constants import END
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import PregelTask, StateSnapshot, StateUpdate
 from pydantic import TypeAdapter
 
 from agent import otel, telemetry
 from agent.background import iterate_sync, run_sync
-from agent.errors import InvalidInput
+from agent.graph.checkpoints import latest_checkpoint
 from agent.graph.gate import Admission, Gate
 from agent.graph.nodes import next_node
 from agent.graph.parts import Parts
-from agent.graph.request import Request, read_config, read_input, read_messages
+from agent.graph.request import Request, read_config, read_input, read_update
 from agent.graph.run import RUN_IN_CONFIG, Run
-from agent.graph.snapshots import Parent, RunSaver, Saver
+from agent.graph.snapshots import RunSaver, Saver
 from agent.graph.state import Input, view_of
 from agent.graph.threads import Threads
 from agent.journal.ledger import Ledger
+from agent.journal.messages import JournalMessages
 from agent.journal.vocabulary import Phase
 from agent.langgraph_internals import (
     CONFIG_KEY_CHECKPOINTER,
@@ -53,7 +54,8 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
 
     @property
     def threads(self) -> Threads:
-        return Threads(self.parts.journal, self.parts.saver)
+        foreign = self.checkpointer if isinstance(self.checkpointer, BaseCheckpointSaver) else None
+        return Threads(self.parts.journal, self.parts.saver, foreign, self.parts.call_for_attention)
 
     @property
     def calls(self) -> Ledger:
@@ -84,7 +86,9 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
                     # With no checkpoint to start from, the input brings the whole state.
                     graph_input, options["durability"] = view_of(admission.before), None
                 else:
-                    graph_input = None if start_at else run.show()
+                    # Even with no message to add, so that the run reports its state.
+                    nothing = JournalMessages(thread=run.state.key)
+                    graph_input = None if start_at else {"messages": nothing} | run.show()
                     options["durability"] = options.get("durability") or _default(request)
                 config = self._run_config(config, request, saver, resuming=bool(start_at))
                 # A tool that reads its config gets the thread's user, not the client's claim.
@@ -148,9 +152,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
             return None
         parent = admission.parent
         if parent is None and not admission.is_first:
-            latest = {"thread_id": request.thread_id, "checkpoint_ns": ""}
-            if saved := await saver.aget_tuple({"configurable": latest}):
-                parent = Parent.of(saved.checkpoint, saved.metadata)
+            parent = await latest_checkpoint(saver, request.thread_id)
         return RunSaver(saver, admission.turn, admission.before, parent, start_at)
 
     def _run_config(
@@ -170,6 +172,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         """The latest state follows the journal, which a crash may have left ahead."""
+        config = merge_configs(self.config, config)
         given = config.get("configurable", {})
         if given.get("checkpoint_id") or given.get("checkpoint_ns"):
             return await super().aget_state(config, subgraphs=subgraphs)
@@ -195,10 +198,11 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
     ) -> RunnableConfig:
         """Add messages without answering them. Clearing the state as END cancels the turn."""
         config = ensure_config(self.config, config)
-        request = replace(read_config(config, self.parts.settings), answers=False, run_id=None)
-        updates = [update[:2] for step in supersteps for update in step]
-        request.cancels = (None, END) in updates
-        read_messages(request, _messages_in(updates), self.parts.settings)
+        request = read_config(config, self.parts.settings)
+        request = replace(request, answers=False, run_id=None, may_be_retried=False)
+        updates = [update for step in supersteps for update in step]
+        summary = (await self.parts.journal.load(request.thread_id)).summary
+        read_update(request, updates, summary, self.parts.settings)
         async with self._admitted(request, config) as (admission, run):
             admission = replace(admission, before=run.state, is_replay=False)
             saver = await self._run_saver(request, config, admission)
@@ -238,16 +242,3 @@ def _limiter_for(parts: Parts) -> RateLimiter:
 def _default(request: Request) -> str:
     # The journal makes a turn durable, so one checkpoint a run will do. Studio wants each step.
     return "async" if request.is_from_server else "exit"
-
-
-def _messages_in(updates: Sequence[Sequence[Any]]) -> list[Any]:
-    messages = []
-    for values, as_node in updates:
-        if as_node == "__copy__" and isinstance(values, list):
-            messages += _messages_in([update[:2] for update in values])
-        elif isinstance(values, dict):
-            given = values.get("messages") or []
-            messages += given if isinstance(given, list) else [given]
-        elif values is not None:
-            raise InvalidInput('An update looks like {"messages": [...]}.')
-    return messages

@@ -6,21 +6,19 @@ import time
 import uuid
 from dataclasses import dataclass, replace
 
-from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
-from langgraph.checkpoint.base import CheckpointTuple
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from agent import telemetry
 from agent.db import Conflict
 from agent.errors import ApprovalPending, NotAllowed, NotFound, StaleDecision, ThreadBusy
 from agent.graph.arrival import Arrival, Known, look_up, sort_out
+from agent.graph.checkpoints import Named, adopt, named_checkpoint
 from agent.graph.parts import Parts
-from agent.graph.replies import mended
 from agent.graph.request import Request
-from agent.graph.snapshots import Parent, Saver, cursor_in, interrupts_in
-from agent.graph.state import position_in
+from agent.graph.snapshots import Parent, Saver
 from agent.journal.branches import rewind
 from agent.journal.draft import Draft
-from agent.journal.messages import Stored, fit_to_store
+from agent.journal.messages import Stored
 from agent.journal.reading import end_of_turn
 from agent.journal.records import Record
 from agent.journal.state import ThreadState
@@ -73,8 +71,7 @@ class Gate:
         self._journal = parts.journal
         self._request = request
         self._saver = saver
-        self._named: CheckpointTuple | None = None
-        self._fork_at: int | None = None
+        self._named = Named()
         self._arrived = time.monotonic()
 
     async def admit(self) -> Admission:
@@ -87,7 +84,7 @@ class Gate:
                 pass
         state = await self._journal.load(self._request.thread_id)
         self._check_owner(state)
-        await self._read_named_checkpoint(state)
+        self._named = await named_checkpoint(self._saver, self._request, state)
         pause = _FIRST_PAUSE
         while True:
             try:
@@ -122,74 +119,29 @@ class Gate:
         if not (request.caller.is_signed_in and request.caller.is_operator) or request.messages:
             raise NotAllowed(f"Thread {state.thread_id!r} belongs to another user.")
 
-    async def _read_named_checkpoint(self, state: ThreadState) -> None:
-        request = self._request
-        if request.checkpoint_id is None:
-            return
-        self._named = await self._checkpoint(request.checkpoint_id)
-        is_retry = request.run_id is not None and request.run_id == state.run_id
-        if is_retry:
-            return  # its fork is made already
-        if self._named is None:
-            raise NotFound(
-                f"Thread {state.thread_id!r} has no checkpoint {request.checkpoint_id!r}."
-            )
-        cursor = cursor_in(self._named, with_input=not request.messages)
-        position = position_in(state, cursor)
-        if position == state.tip:
-            return
-        latest = await self._checkpoint(None)
-        if latest and latest.checkpoint["id"] == request.checkpoint_id:
-            return
-        if position is None:
-            raise NotFound(f"Checkpoint {request.checkpoint_id!r} is not in this thread's journal.")
-        self._fork_at = position
-
-    async def _checkpoint(self, checkpoint_id: str | None) -> CheckpointTuple | None:
-        at = {"thread_id": self._request.thread_id, "checkpoint_ns": ""}
-        if checkpoint_id:
-            at["checkpoint_id"] = checkpoint_id
-        return await self._saver.aget_tuple({"configurable": at}) if self._saver else None
-
     async def _judge(self, state: ThreadState) -> Admission:
         request = self._request
         if not state.key:
             state = replace(state, user_id=request.user_id)
-            self._fork_at = None
-            if await self._adopt_checkpoint(state):
+            self._named = Named()
+            if await adopt(self._saver, self._journal, state):
                 raise Conflict
         if request.cancels:
             return await self._cancel(state)
         is_held = await self._journal.leases.is_alive(state.key, state.holder)
         if request.messages:
             return await self._receive(state, is_held)
-        is_retry = request.run_id is not None and request.run_id == state.run_id
-        if request.resume is not None and not is_retry:
+        if request.resume is not None and not request.retries(state):
             return await self._decide(state, is_held)
-        return await self._carry_on(state, is_held, self._fork_at)
-
-    async def _adopt_checkpoint(self, state: ThreadState) -> bool:
-        """Import a thread that only a foreign checkpointer knows, such as one that it copied."""
-        saved = await self._checkpoint(None)
-        stored = saved.checkpoint["channel_values"].get("messages") if saved else None
-        if not saved or not stored:
-            return False
-        draft = Draft(state)
-        history = [fit_to_store(m, m.id or str(uuid.uuid4())) for m in convert_to_messages(stored)]
-        for message in mended(list({message.id: message for message in history}.values())):
-            draft.add_message(message)
-        if summary := saved.checkpoint["channel_values"].get("summary"):
-            draft.summarize(summary, 0)
-        await self._journal.commit(draft, "history_imported")
-        return True
+        return await self._carry_on(state, is_held, self._named.fork_at)
 
     async def _receive(self, state: ThreadState, is_held: bool) -> Admission:
         request = self._request
         known, fork = Known(), None
         if state.key:
             known = await self._journal.database.read(lambda c: look_up(c, state, request))
-        if self._fork_at is not None:
-            fork = await self._journal.load_at(state, self._fork_at)
+        if self._named.fork_at is not None:
+            fork = await self._journal.load_at(state, self._named.fork_at)
         arrival = sort_out(request, state, known, fork)
         if arrival.resent:
             if admission := await self._resend(state, arrival.resent, is_held):
@@ -212,17 +164,20 @@ class Gate:
     async def _open(self, state: ThreadState, arrival: Arrival, known: Known) -> Admission:
         draft = self.turn.draft(state)
         await self._recover_orphans(draft)
-        fork_at = self._fork_at if arrival.revises is None else arrival.revises - 1
+        fork_at = self._named.fork_at if arrival.revises is None else arrival.revises - 1
         await self._rewind(draft, fork_at)
         if arrival.new:
             draft.close_turn("a new message arrived")
         before = draft.state.copy()
-        opened = Phase.RUNNING if self._request.answers else Phase.ABANDONED
         for message in arrival.new:
-            is_last = message is arrival.new[-1]
-            phase = opened if is_last and not isinstance(message, AIMessage) else None
+            phase = self._phase_after(message) if message is arrival.new[-1] else None
             draft.add_message(message, phase, revision=len(known.by_id.get(message.id, ())))
         return await self._claim(draft, "turn_opened", before)
+
+    def _phase_after(self, last: BaseMessage) -> Phase | None:
+        if self._request.answers:
+            return None if isinstance(last, AIMessage) else Phase.RUNNING
+        return Phase.ABANDONED if isinstance(last, HumanMessage) else None
 
     async def _recover_orphans(self, draft: Draft) -> None:
         """Ask `reconcile` about what an abandoned turn had started, before it is closed."""
@@ -263,7 +218,7 @@ class Gate:
         if not state.key:
             raise NotFound(f"There is no thread {state.thread_id!r} to resume. Send a message.")
         if is_held:
-            if fork_at is not None:
+            if fork_at is not None or not self._request.answers:
                 self._wait_or_refuse()
             raise _Held  # at most until its deadline, or a lease after its death
         draft = self.turn.draft(state)
@@ -285,13 +240,13 @@ class Gate:
             return await self._carry_on(state, is_held, None)
         if is_held and is_waiting:
             raise _Held  # the calls before the waiting one are still running
-        seen = interrupts_in(self._named) if self._named else frozenset()
-        if self._fork_at is not None and not seen:
+        seen = self._named.interrupts
+        if self._named.fork_at is not None and not seen:
             raise StaleDecision("The decision names a checkpoint that the thread has left behind.")
         draft = self.turn.draft(state)
         approvals.Decider(draft, self._request.caller, self._parts.toolbox).apply(resume, seen)
         draft.mark(Phase.RUNNING)
-        self._fork_at = None
+        self._named = Named()  # a decision never forks
         return await self._claim(draft, "approval_decided", state)
 
     async def _cancel(self, state: ThreadState) -> Admission:
@@ -304,13 +259,10 @@ class Gate:
     async def _claim(self, draft: Draft, point: str, before: ThreadState) -> Admission:
         await self.turn.claim(draft, point)
         await self._parts.call_for_attention(draft)
-        parent = draft.before.last_checkpoint
-        if self._named and self._fork_at is not None:
-            parent = Parent.of(self._named.checkpoint, self._named.metadata)
         return Admission(
             self.turn,
             replace(before, key=draft.state.key, lineage=draft.state.lineage),
-            parent,
+            self._named.fork_parent or draft.before.last_checkpoint,
             is_first=not draft.before.key,
             paused_at=before.paused_at if point == "turn_resumed" else None,
         )

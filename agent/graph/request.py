@@ -1,7 +1,7 @@
 """A caller's input and config, checked and put in one form before anything is stored."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from langgraph.types import Command
 from agent.errors import ConfigurationError, InvalidInput
 from agent.graph.callers import identify
 from agent.journal.messages import fit_to_store, message_columns
+from agent.journal.state import ThreadState
 from agent.langgraph_internals import CONFIG_KEY_TASK_ID
 from agent.settings import Settings
 from agent.text import checked_id, shortened
@@ -33,6 +34,8 @@ class Request:
     user_id: str | None
     caller: Caller
     run_id: str | None
+    may_be_retried: bool
+    """The server's run ids, in `configurable`, each name one request. One in metadata may not."""
     checkpoint_id: str | None
     is_from_server: bool
     waits_if_busy: bool
@@ -44,6 +47,10 @@ class Request:
     cancels: bool = False
     answers: bool = True
     """False for `update_state`, which stores messages and calls no model."""
+
+    def retries(self, state: ThreadState) -> bool:
+        """Whether this is the thread's latest run, started again."""
+        return self.may_be_retried and self.run_id == state.run_id
 
 
 def read_config(config: RunnableConfig, settings: Settings) -> Request:
@@ -69,6 +76,7 @@ def read_config(config: RunnableConfig, settings: Settings) -> Request:
         _optional_id(user_id, "user id"),
         caller,
         _optional_id(run_id, "run id"),
+        bool(given.get("run_id")),
         _optional_id(given.get("checkpoint_id"), "checkpoint id"),
         is_from_server,
         on_busy == "wait",
@@ -91,17 +99,34 @@ def read_input(request: Request, value: Any, settings: Settings) -> None:
         value = dict(value._update_as_tuples()) if value.update else {}
         if request.resume is not None or request.cancels:
             # With a decision, UIs send back results of their own making; those are dropped.
-            read_messages(request, value.get("messages", []), settings)
+            _read_messages(request, value.get("messages", []), settings)
             if any(isinstance(message, HumanMessage) for message in request.messages):
                 raise InvalidInput("Send the decision first, and the new message after it.")
             request.messages = []
             return
     if not isinstance(value, Mapping) or not value.get("messages"):
         raise InvalidInput(f"The input has no message. It should look like {_SHAPE}.")
-    read_messages(request, value["messages"], settings)
+    _read_messages(request, value["messages"], settings)
 
 
-def read_messages(request: Request, given: Any, settings: Settings) -> None:
+def read_update(request: Request, updates: Sequence[Any], summary: str, settings: Settings) -> None:
+    """Add what `update_state` was given, as (values, as_node) pairs."""
+    for values, as_node, *_ in updates:
+        if as_node == "__copy__" and isinstance(values, list):
+            read_update(request, values, summary, settings)
+        elif values is None:
+            request.cancels |= as_node == END
+        elif isinstance(values, Mapping) and all(
+            # A client may send back the whole state that it was shown.
+            key == "messages" or (key, value) == ("summary", summary)
+            for key, value in values.items()
+        ):
+            _read_messages(request, values.get("messages") or [], settings)
+        else:
+            raise InvalidInput(f"An update can only add messages. It should look like {_SHAPE}.")
+
+
+def _read_messages(request: Request, given: Any, settings: Settings) -> None:
     items = given if isinstance(given, list) else [given]
     if len(items) > settings.max_input_messages:
         raise InvalidInput(
@@ -153,7 +178,7 @@ def _check_text(message: HumanMessage, settings: Settings) -> None:
 
 
 def _made_up_id(request: Request, position: int, message: BaseMessage) -> str:
-    if request.run_id is None:
+    if not request.may_be_retried:
         return str(uuid.uuid4())
     # The server retries a run with its original input, which must then be known as a resend.
     return str(uuid.UUID(hash_of([request.run_id, position, message.text])))

@@ -17,13 +17,12 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
-from langgraph.constants import START
 
 from agent.checkpoint import THREAD_KEY
 from agent.graph.state import view_of
 from agent.journal.state import ThreadState
 from agent.journal.turn import Turn
-from agent.langgraph_internals import INTERRUPT, TRIGGER_CHANNEL, empty_checkpoint
+from agent.langgraph_internals import TRIGGER_CHANNEL, empty_checkpoint
 
 Saver = BaseCheckpointSaver[Any]
 
@@ -41,19 +40,6 @@ class Parent:
     def of(cls, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> "Parent":
         version = max(checkpoint["channel_versions"].values(), default=None)
         return cls(checkpoint["id"], metadata.get("step", -1), version)
-
-
-def cursor_in(saved: CheckpointTuple, *, with_input: bool) -> str | None:
-    """`with_input` counts input that the checkpoint has taken but not yet put in its state."""
-    values = saved.checkpoint["channel_values"]
-    waiting = values.get(START) if with_input else None
-    cursor: str | None = (waiting or {}).get("cursor") or values.get("cursor")
-    return cursor
-
-
-def interrupts_in(saved: CheckpointTuple) -> frozenset[str]:
-    raised = (value for _, channel, value in saved.pending_writes or () if channel == INTERRUPT)
-    return frozenset(interrupt.id for interrupts in raised for interrupt in interrupts)
 
 
 class RunSaver(BaseCheckpointSaver[Any]):

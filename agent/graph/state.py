@@ -1,15 +1,15 @@
 """The graph's state: a view of the journal, which holds only what is already durable."""
 
-import copy
 from collections.abc import Sequence
 from typing import Annotated, Any, NotRequired
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AnyMessage, BaseMessage
 from langgraph.types import Overwrite
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
 from agent.journal.messages import JournalMessages, Stored
 from agent.journal.state import ThreadState
+from agent.text import storable
 
 
 def append(left: list[Any], right: list[Any]) -> list[Any]:
@@ -37,12 +37,16 @@ def cursor_of(state: ThreadState) -> str:
     return f"{state.lineage:x}:{state.tip}"
 
 
+def lineage_in(cursor: str | None) -> int:
+    return int(cursor.partition(":")[0], 16) if cursor else 0
+
+
 def position_in(state: ThreadState, cursor: str | None) -> int | None:
     """The record that a cursor names, or None if it is not one of this thread's."""
-    lineage, _, seq = (cursor or "").partition(":")
-    if seq == "0":
-        return 0
-    return int(seq) if lineage == f"{state.lineage:x}" and int(seq) <= state.seq else None
+    if cursor is None:
+        return None
+    seq = int(cursor.partition(":")[2])
+    return seq if seq == 0 or (lineage_in(cursor) == state.lineage and seq <= state.seq) else None
 
 
 def view_of(state: ThreadState) -> dict[str, Any]:
@@ -66,6 +70,26 @@ def changes(shown: ThreadState, state: ThreadState) -> dict[str, Any]:
 
 
 def _handed_out(state: ThreadState, window: Sequence[Stored]) -> JournalMessages:
-    # Copies, so that a caller who edits a message does not edit what the model will see.
-    messages = (copy.copy(stored.message) for stored in window)
-    return JournalMessages(messages, state.key, (stored.seq for stored in window))
+    messages = [_own_copy(stored.message) for stored in window]
+    return JournalMessages(messages, state.key, [stored.seq for stored in window])
+
+
+def _own_copy(message: BaseMessage) -> BaseMessage:
+    """So that a caller who edits a message does not edit what the model will see.
+
+    Built by hand, as pydantic's deep copy of a window would take as long as the rest of a turn.
+    """
+    fields = message.__dict__.copy()
+    for name in ("content", "tool_calls", "additional_kwargs"):
+        if type(value := fields.get(name)) in (list, dict):
+            fields[name] = storable(value) if value else type(value)()
+    twin = object.__new__(type(message))
+    twin.__setstate__(
+        {
+            "__dict__": fields,
+            "__pydantic_fields_set__": set(message.__pydantic_fields_set__),
+            "__pydantic_extra__": {},
+            "__pydantic_private__": None,
+        }
+    )
+    return twin

@@ -1,9 +1,10 @@
 """Threads for whoever runs the agent: list, read, cancel, copy and delete."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from agent.errors import InvalidInput, NotFound
 from agent.graph.snapshots import Saver
+from agent.journal.draft import Draft
 from agent.journal.listing import ThreadInfo, list_threads
 from agent.journal.state import ThreadState
 from agent.journal.store import Journal
@@ -14,7 +15,15 @@ _Infos = list[ThreadInfo]  # inside the class, `list` names the method
 
 
 class Threads:
-    def __init__(self, journal: Journal, saver: Saver) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        saver: Saver,
+        foreign_saver: Saver | None = None,
+        after_commit: Callable[[Draft], Awaitable[None]] | None = None,
+    ) -> None:
+        self._foreign_saver = None if foreign_saver is saver else foreign_saver
+        self._after_commit = after_commit
         self._journal = journal
         self._saver = saver
 
@@ -69,16 +78,16 @@ class Threads:
     async def cancel(self, thread_id: str) -> bool:
         """Close the open turn, even one that is running elsewhere. False if there was none."""
         state = await self._load(thread_id)
-        await self._journal.amend(
-            state,
-            "turn_cancelled",
-            # The turn may end by itself meanwhile, and the next one is not ours to cancel.
-            lambda draft: (
+        drafts = []
+
+        def close(draft: Draft) -> None:
+            drafts.append(draft)
+            if draft.state.turn == state.turn:  # it may have ended, and the next is not ours
                 draft.close_turn("the turn was cancelled")
-                if draft.state.turn == state.turn
-                else None
-            ),
-        )
+
+        await self._journal.amend(state, "turn_cancelled", close)
+        if drafts and self._after_commit:
+            await self._after_commit(drafts[-1])
         return state.phase is not Phase.IDLE
 
     async def copy(self, thread_id: str, new_thread_id: str) -> None:
@@ -88,6 +97,8 @@ class Threads:
     async def delete(self, thread_id: str) -> None:
         """Erase the thread and all that came from it. A turn that is running is stopped."""
         await self._saver.adelete_thread(thread_id)
+        if self._foreign_saver:
+            await self._foreign_saver.adelete_thread(thread_id)
 
     async def _load(self, thread_id: str) -> ThreadState:
         await self.get(thread_id)

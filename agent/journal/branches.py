@@ -33,6 +33,7 @@ def rewind(connection: Connection, draft: Draft, seq: int) -> None:
         rows.c.call_key.in_(then.batch),
         rows.c.seq.between(seq + 1, draft.before.seq),
     )
+    later += [record for record in draft.records if record.call and record.call.key in then.batch]
     for record in later:
         if record.call and record.message and record.kind is Kind.RESULT:
             then.take_result(record.call.key, Stored(record.seq, record.message))
@@ -41,6 +42,7 @@ def rewind(connection: Connection, draft: Draft, seq: int) -> None:
     state.window, state.batch, state.results = then.window, then.batch, then.results
     state.summary, state.summary_seq = then.summary, then.summary_seq
     state.rounds, state.paused_at = then.rounds, None
+    state.watched = then.watched | state.watched  # the older window needs its news again
     _discard(connection, draft, [*then.discarded, (seq + 1, state.seq)])
     draft.branch(Phase.IDLE if then.phase is Phase.IDLE else Phase.ABANDONED)
 
@@ -57,9 +59,9 @@ def _discard(connection: Connection, draft: Draft, spans: Iterable[Span]) -> Non
         rows.c.seq.between(since, draft.before.seq),
         rows.c.effect != "read",
     )
-    latest = {r.call.key: r.call for r in (*stored, *draft.records) if r.call}
-    for key, call in latest.items():
-        if state.could_be_repeated(call):
+    latest = {r.call.key: (r, r.call) for r in (*stored, *draft.records) if r.call}
+    for key, (record, call) in latest.items():
+        if record.settles_a_call or state.could_be_repeated(call):
             state.watched[key] = call
         elif key in state.watched and not draft.before.is_live(call.reply_seq):
             del state.watched[key]  # its branch is live again

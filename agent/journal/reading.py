@@ -85,19 +85,17 @@ def read_thread_at(connection: Connection, of: ThreadState, seq: int = _END) -> 
 
 def end_of_turn(connection: Connection, state: ThreadState, seq: int) -> Record | None:
     """The record that closed the turn of message `seq`, on the branch that the message is on."""
-    if state.is_live(seq):
-        on_its_branch: ColumnElement[bool] = journal.c.live
-    else:
-        on_its_branch = journal.c.seq <= next(b for a, b in state.discarded if a <= seq <= b)
+    ends = [Kind.ASSISTANT.value, Kind.MARK.value]
+    is_end = (journal.c.phase == Phase.IDLE.value) & journal.c.kind.in_(ends)
+    # Off the live branch, what follows the next branch record is another conversation.
+    is_fork = journal.c.kind == Kind.BRANCH.value
     query = select(journal).where(
         journal.c.thread == state.key,
         journal.c.seq.between(seq + 1, state.seq),
-        journal.c.phase == Phase.IDLE.value,
-        journal.c.kind.in_([Kind.ASSISTANT.value, Kind.MARK.value]),
-        on_its_branch,
+        is_end & journal.c.live if state.is_live(seq) else is_end | is_fork,
     )
     row = connection.execute(query.order_by(journal.c.seq).limit(1)).first()
-    return None if row is None else Record.from_row(row)
+    return None if row is None or row.kind == Kind.BRANCH else Record.from_row(row)
 
 
 def _fold(connection: Connection, state: ThreadState, rows: Sequence[Any]) -> ThreadState:

@@ -52,6 +52,11 @@ class Record:
         """For a record that closes a turn: whether the turn came to its proper end."""
         return not self.details.get("unanswered")
 
+    @property
+    def settles_a_call(self) -> bool:
+        """Whether this changes the outcome of a call that already has its result."""
+        return self.kind is Kind.CALL and self.call is not None and not self.call.is_open
+
     def to_row(self, thread: int) -> dict[str, Any]:
         row: dict[str, Any] = {
             "thread": thread,

@@ -85,6 +85,11 @@ class ThreadState:
         hidden = call.may_run_elsewhere or not self.is_live(call.reply_seq)
         return call.status is Status.IN_DOUBT or (hidden and call.may_have_acted)
 
+    def was_settled_in_this_turn(self, call: Call) -> bool:
+        """For a watched call: the model may then have written its reply without that news."""
+        asked = (s.seq for s in reversed(self.window) if s.message.type == "human")
+        return call.may_have_acted and call.seq > next(asked, 0)
+
     def apply(self, record: Record) -> None:
         moved = record.phase is Phase.IDLE and self.phase is not Phase.IDLE
         self._apply_header(record)
@@ -117,7 +122,7 @@ class ThreadState:
     def _apply_call(self, record: Record, call: Call) -> bool:
         if decision := record.details.get("decision"):
             self.decided = [*self.decided, decision]
-        was_settled = record.kind is Kind.CALL and not call.is_open
+        was_settled = record.settles_a_call
         if was_settled or self.could_be_repeated(call):
             self.watched[call.key] = call
         is_new = bool(self.window) and call.reply_seq == self.window[-1].seq

@@ -82,7 +82,14 @@ class Turn:
 
     async def release(self, wind_up: Change | None) -> None:
         """Give the thread back, if the turn did not end by itself."""
+        if self.is_held or self._is_unsure:
+            # A run is often here because it was cancelled, and may be cancelled again.
+            self._releasing = asyncio.ensure_future(self._release(wind_up))
+            await asyncio.shield(self._releasing)
+        else:
+            self.journal.leases.drop(self._lease)
 
+    async def _release(self, wind_up: Change | None) -> None:
         def let_go(draft: Draft) -> None:
             if wind_up:
                 wind_up(draft)

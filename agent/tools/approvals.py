@@ -132,23 +132,33 @@ class Decider:
 
     def _answer(self, calls: list[Call], answer: Any, is_bound: bool) -> None:
         if calls[0].question:
-            self._check_may_decide(calls[0])
-            answers = (*calls[0].answers, _checked_answer(answer))
-            self._draft.put_call(
-                replace(calls[0], status=Status.PENDING, question=None, answers=answers)
-            )
+            self._answer_question(calls[0], _checked_answer(answer), is_bound)
             return
         decisions = _decisions_in(answer)
         if len(decisions) != len(calls):
             raise InvalidInput(f"Resume with {_SHAPE}: {len(calls)} needed, one for each action.")
         grants = {str(decision.get("type")) for decision in decisions} & {"approve", "edit"}
         if not is_bound and grants & self._decided_before:
-            raise StaleDecision(
-                "This could be a repeat of the decision given earlier in this turn, so it must say "
-                f'what it decides: Command(resume={{"{next(iter(self._requests))}": ...}}).'
-            )
+            raise self._could_be_a_repeat()
         for call, decision in zip(calls, decisions, strict=True):
             self._decide(call, decision)
+
+    def _answer_question(self, call: Call, answer: Any, is_bound: bool) -> None:
+        self._check_may_decide(call)
+        given = f"answer {hash_of(answer)} to "
+        to_others = (d for d in self._decided_before if d != given + call.key)
+        if not is_bound and any(decision.startswith(given) for decision in to_others):
+            raise self._could_be_a_repeat()
+        answered = replace(
+            call, status=Status.PENDING, question=None, answers=(*call.answers, answer)
+        )
+        self._draft.put_call(answered, decision=given + call.key)
+
+    def _could_be_a_repeat(self) -> StaleDecision:
+        return StaleDecision(
+            "This could be a repeat of what was sent earlier in this turn, so it must say what it "
+            f'is for: Command(resume={{"{next(iter(self._requests))}": ...}}).'
+        )
 
     def _decide(self, call: Call, decision: Mapping[str, Any]) -> None:
         kind = decision.get("type")

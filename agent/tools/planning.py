@@ -99,10 +99,14 @@ def _reviewed(call: Call, state: ThreadState, toolbox: Toolbox, approval_ttl: fl
     earlier = _earlier_attempt(call, state)
     if earlier and earlier.key != call.repeats:
         call = replace(call, repeats=earlier.key)
-        shares_key = earlier.effect is Effect.IDEMPOTENT and earlier.status is Status.IN_DOUBT
+        is_live = state.is_live(earlier.reply_seq)
+        was_in_doubt = earlier.status is Status.IN_DOUBT or (
+            is_live and earlier.status is Status.DONE
+        )
+        shares_key = earlier.effect is Effect.IDEMPOTENT and was_in_doubt
         if shares_key:
             call = replace(call, inherited_key=earlier.idempotency_key)
-        if not (shares_key and state.is_live(earlier.reply_seq)):
+        if not (shares_key and is_live):
             approver = "operator"
     if approver is None:
         return call
@@ -122,6 +126,6 @@ def _earlier_attempt(call: Call, state: ThreadState) -> Call | None:
         for earlier in state.watched.values()
         if (earlier.tool, earlier.arguments_hash) == (call.tool, call.arguments_hash)
         and earlier.key != call.key
-        and state.could_be_repeated(earlier)
+        and (state.could_be_repeated(earlier) or state.was_settled_in_this_turn(earlier))
     ]
     return max(alike, key=lambda earlier: earlier.reply_seq, default=None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import ToolMessage, convert_to_messages
+from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
@@ -21,6 +22,7 @@ from agent.text import shortened, storable, well_formed
 from agent.tools.toolbox import Running
 
 _ERROR_CHARS = 2000
+_DEEPEST_CAUSE = 20
 # A request that ended in one of these may have been served. Matched by name, because each HTTP
 # client has its own classes, and few derive from the built-in ones.
 _LOST_REPLY = (
@@ -50,17 +52,22 @@ def after_attempt(call: Call, finished: Running, settings: Settings) -> Call:
     if isinstance(error, GraphInterrupt) and error.args[0]:
         return _with_question(call, error.args[0][0], settings.approval_ttl_seconds)
     described = well_formed(shortened(f"{type(error).__name__}: {error}", _ERROR_CHARS))
-    if call.effect is not Effect.READ and _may_have_been_served(error):
+    # A repeat that breaks down says nothing of what the attempt before it did.
+    leaves_doubt = call.attempts > 1 and not isinstance(error, ToolException)
+    if call.effect is not Effect.READ and (leaves_doubt or _may_have_been_served(error)):
         raise CutShort(f"it ended in {described}")
     return call.ended(Status.FAILED, f"Error: {described}")
 
 
-def _may_have_been_served(error: BaseException) -> bool:
+def _may_have_been_served(error: BaseException, depth: int = 0) -> bool:
     names = [base.__name__ for base in type(error).__mro__]
     if any(name in _NEVER_SENT for name in names):
         return False
-    lost = any(part in name for name in names for part in _LOST_REPLY)
-    return lost or isinstance(error, OutcomeUnknown)
+    if isinstance(error, OutcomeUnknown) or any(p in name for name in names for p in _LOST_REPLY):
+        return True
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [cause] if cause else []
+    return depth < _DEEPEST_CAUSE and any(_may_have_been_served(e, depth + 1) for e in inner)
 
 
 def _with_question(call: Call, interrupt: Any, ttl: float) -> Call:

@@ -177,3 +177,35 @@ async def test_a_graph_inside_a_tool_resumes_where_it_was_interrupted(world, sql
     await graph.ainvoke(Command(resume="one"), on())
     assert answer(await graph.ainvoke(Command(resume="two"), on())) == "results: one two"
     assert steps == ["work"]
+
+
+async def test_a_repeated_answer_does_not_answer_the_next_calls_question(world, sqlite_url):
+    @tool
+    def wire(cents: int):
+        """Asks first."""
+        return f"{cents}: {interrupt(f'Wire {cents}?')}"
+
+    graph = world.agent(sqlite_url, extra_tools=[wire])
+    await graph.ainvoke(say('!wire {"cents": 1} & !wire {"cents": 9999}'), on())
+    second = await graph.ainvoke(Command(resume="yes"), on())
+    with pytest.raises(StaleDecision):
+        await graph.ainvoke(Command(resume="yes"), on())
+    assert (
+        answer(await graph.ainvoke(answering(second, "yes"), on())) == "results: 1: yes | 9999: yes"
+    )
+
+
+async def test_the_hook_hears_of_a_call_that_a_cancel_leaves_in_doubt(world, sqlite_url):
+    heard = []
+    graph = world.agent(sqlite_url, on_attention=heard.append)
+    await world.abandon(graph.ainvoke(say("!mail"), on()), inside="mail")
+    await graph.threads.cancel("t")
+    assert [attention.status for attention in heard] == ["in_doubt"]
+
+
+async def test_a_run_id_in_metadata_makes_nothing_a_retry(world, graph):
+    config = on() | {"metadata": {"run_id": "experiment-7"}}
+    for _ in range(2):
+        await graph.ainvoke(say("!refund"), config)
+        await graph.ainvoke(decide("approve"), config)
+    assert world.count("refund") == 2

@@ -2,7 +2,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from agent import NotFound, TurnLost, build_agent
+from agent import NotFound, Outcome, TurnLost, build_agent
 from tests.support.talk import answer, decide, eventually, on, say, statuses, transcript
 
 
@@ -162,7 +162,10 @@ async def test_the_promises_need_no_checkpoint(world, settings):
 
 
 async def test_editing_a_returned_message_does_not_edit_the_thread(world, graph):
+    looked = await graph.ainvoke(say("!look"), on())
+    looked["messages"][1].tool_calls[0]["args"]["n"] = "changed"
     state = await graph.ainvoke(say("one"), on())
+    assert state["messages"][1].tool_calls[0]["args"] == {}
     state["messages"][-1].content = "changed"
     state["messages"].append(AIMessage("added"))
     await graph.ainvoke(say("two"), on())
@@ -179,3 +182,56 @@ async def test_the_transcript_is_paged_both_ways(any_graph):
     last = await any_graph.threads.transcript("t", before=10**6, limit=4)
     start = await any_graph.threads.transcript("t", before=last.next)
     assert [m.text for m in start.messages + last.messages] == whole
+
+
+async def test_a_fork_to_before_a_resolution_still_hears_of_it(world, sqlite_url):
+    graph = world.agent(sqlite_url, summarize_at=8, keep_messages=2)
+    await world.abandon(graph.ainvoke(say("!mail"), on()), inside="mail")
+    await graph.ainvoke(None, on())
+    in_doubt = await here(graph)
+    await graph.calls.resolve((await graph.calls.list())[0].call_key, happened=True, note="Id 77.")
+    for n in range(6):
+        await graph.ainvoke(say(f"chat {n}"), on())
+    await graph.ainvoke(say("and?"), in_doubt)
+    assert "Id 77." in world.model.requests[-1][0].text
+
+
+async def test_a_fork_into_an_abandoned_batch_keeps_what_reconcile_found(world, graph):
+    world.finding = Outcome.happened("receipt 7")
+    await world.abandon(
+        graph.ainvoke(say("!look & !charge"), on(), durability="sync"), inside="charge"
+    )
+    await graph.aupdate_state(on(), None, as_node="gate")
+    await graph.ainvoke(say("next"), await before_node(graph, "execute_tools"))
+    assert await statuses(graph) == ["done", "done"]
+
+
+async def test_a_discarded_message_never_gets_anothers_answer(world, graph):
+    await graph.ainvoke(say("one"), on())
+    after_one = await here(graph)
+    await world.abandon(graph.ainvoke(say("two", "m2"), on(), durability="sync"), inside="model")
+    for text in ("three", "four"):
+        await graph.ainvoke(say(text), after_one)
+    assert answer(await graph.ainvoke(say("two", "m2"), on())) == "echo: two"
+
+
+async def test_going_back_to_a_finished_turn_returns_its_state(graph):
+    first = await graph.ainvoke(say("one"), on())
+    after_one = await here(graph)
+    await graph.ainvoke(say("two"), on())
+    assert await graph.ainvoke(None, after_one) == first
+    assert (await graph.with_config(on()).aget_state({})).values == first
+
+
+@pytest.mark.parametrize("erased_by", ["the same agent", "one that does not know the checkpointer"])
+async def test_an_erased_thread_does_not_come_back_from_a_foreign_checkpointer(
+    world, settings, erased_by
+):
+    graph = build_agent(world.model, settings=settings, checkpointer=InMemorySaver())
+    await graph.ainvoke(say("secret"), on(user_id="ann"))
+    if erased_by == "the same agent":
+        await graph.threads.delete("t")
+        assert (await graph.aget_state(on())).values == {}
+    else:
+        await build_agent(world.model, settings=settings).threads.delete("t")
+    assert len((await graph.ainvoke(say("hi"), on(user_id="ann")))["messages"]) == 2

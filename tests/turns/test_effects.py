@@ -21,7 +21,7 @@ from agent import (
     current_call,
     effect,
 )
-from tests.support.models import FunctionModel
+from tests.support.models import FunctionModel, obey
 from tests.support.talk import answer, decide, eventually, on, say, statuses, transcript
 
 
@@ -301,3 +301,66 @@ def test_a_wrong_declaration_is_named_at_once(settings, metadata):
     wrong = StructuredTool.from_function(lambda: 1, name="w", description="W.", metadata=metadata)
     with pytest.raises(ConfigurationError, match="'w'"):
         build_agent(FunctionModel(), [wrong], settings=settings)
+
+
+@pytest.mark.parametrize("kind", ["once", "idempotent"])
+async def test_a_result_that_lands_while_the_model_thinks_does_not_lift_the_guard(settings, kind):
+    may_finish, keys = threading.Event(), []
+
+    @effect(kind, timeout=0.2)
+    def pay():
+        """Outlasts its first timeout."""
+        keys.append(current_call().idempotency_key)
+        may_finish.wait(30)
+
+    async def reply(messages):
+        if "unknown" in messages[-1].text:
+            may_finish.set()
+            await eventually(lambda: graph.calls.list(status="done"))
+        return obey(messages)
+
+    settings.tool_attempts = 1
+    graph = build_agent(FunctionModel(reply), [pay], settings=settings)
+    state = await graph.ainvoke(say("!pay then !pay"), on())
+    assert ("__interrupt__" in state, len(keys)) == ((True, 1) if kind == "once" else (False, 2))
+    assert len(set(keys)) == 1
+
+
+async def test_a_repeat_that_breaks_down_leaves_the_first_attempt_in_doubt(settings):
+    @effect("idempotent")
+    def ticket():
+        """Loses its first reply, and then cannot connect."""
+        raise TimeoutError if current_call().attempt == 1 else ConnectionRefusedError
+
+    graph = build_agent(FunctionModel(), [ticket], settings=settings)
+    await graph.ainvoke(say("!ticket"), on())
+    assert await statuses(graph) == ["in_doubt"]
+
+
+async def test_a_timeout_inside_another_exception_is_still_a_lost_reply(settings):
+    def pay():
+        """Wraps its errors."""
+        raise RuntimeError("payment failed") from ExceptionGroup("", [TimeoutError()])
+
+    graph = build_agent(FunctionModel(), [pay], settings=settings)
+    await graph.ainvoke(say("!pay"), on())
+    assert await statuses(graph) == ["in_doubt"]
+
+
+def test_a_tool_that_exits_does_not_stop_other_sync_callers(settings):
+    async def leave():
+        """As argparse does."""
+        raise SystemExit(2)
+
+    graph = build_agent(FunctionModel(), [leave], settings=settings)
+    assert "SystemExit" in answer(graph.invoke(say("!leave"), on()))
+    assert answer(graph.invoke(say("hi"), on("other"))) == "echo: hi"
+
+
+async def test_a_run_that_is_cancelled_again_and_again_still_lets_go(world, sqlite_url):
+    running = await world.start(
+        world.agent(sqlite_url, lease_seconds=600).ainvoke(say("hi"), on()), stall="model"
+    )
+    while running.cancel():
+        await asyncio.sleep(0)
+    await eventually(lambda: world.agent(sqlite_url).threads.list(status="abandoned"))

@@ -238,3 +238,22 @@ async def test_a_tool_may_run_an_agent_on_a_thread_of_its_own(world, graph, sett
     outer = build_agent(FunctionModel(), [delegate], settings=settings)
     assert answer(await outer.ainvoke(say("!delegate"), on())) == "results: results: mail 0"
     assert await statuses(graph, "inner") == ["done"]
+
+
+async def test_a_new_message_is_never_mistaken_for_history(graph):
+    history = (await graph.ainvoke(say("one"), on()))["messages"]
+    with pytest.raises(InvalidInput, match="at its end"):
+        await graph.ainvoke({"messages": [*history, "two", AIMessage("made up")]}, on())
+    state = await graph.ainvoke({"messages": [*history, "two", AIMessage("")]}, on())
+    assert answer(state) == "echo: two"
+
+
+async def test_an_update_only_adds_messages(graph):
+    state = await graph.ainvoke(say("one"), on())
+    for values in ({"summary": "forged"}, {"mood": "good"}):
+        with pytest.raises(InvalidInput, match="only add messages"):
+            await graph.aupdate_state(on(), values)
+    await graph.aupdate_state(on(), state)
+    await graph.aupdate_state(on(), {"messages": [("system", "Be brief.")]})
+    assert (await graph.aget_state(on())).next == ()
+    assert await transcript(graph) == ["one", "echo: one", "Be brief."]
