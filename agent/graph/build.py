@@ -1,7 +1,6 @@
 """Assembly."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
@@ -17,7 +16,7 @@ from agent.graph.nodes import NODES
 from agent.graph.parts import AttentionHook, Parts, Recipe
 from agent.graph.snapshots import Saver
 from agent.graph.state import Output, State
-from agent.graph.steps import Direct, with_run
+from agent.graph.steps import as_step
 from agent.journal.store import Journal
 from agent.memory import Memory
 from agent.providers import Chat
@@ -71,11 +70,8 @@ def build_agent(
 
     builder = StateGraph(State, output_schema=Output)
     for node, destinations in NODES.items():
-        builder.add_node(node.__name__, with_run(node), destinations=destinations)
+        builder.add_node(node.__name__, as_step(node), destinations=destinations)
     builder.add_edge(START, "gate")
     compiled = builder.compile(checkpointer or saver, store=store, name="agent")
-    for node in NODES:
-        pregel_node: Any = compiled.nodes[node.__name__]
-        pregel_node.node = Direct(node, pregel_node.node)
     fields = {name: value for name, value in vars(compiled).items() if name != "__orig_class__"}
     return Agent(parts=parts, **fields | {"stream_channels": compiled.output_channels})

@@ -25,7 +25,7 @@ from agent.graph.parts import Parts
 from agent.graph.request import Request, read_config, read_input, read_update
 from agent.graph.run import RUN_IN_CONFIG, Run
 from agent.graph.snapshots import RunSaver, Saver
-from agent.graph.state import Input, view_of
+from agent.graph.state import Input, public_view, view_of
 from agent.graph.threads import Threads
 from agent.journal.ledger import Ledger
 from agent.journal.messages import JournalMessages
@@ -41,6 +41,7 @@ from agent.ratelimit import RateLimiter
 from agent.tools.approvals import pending_interrupts
 
 _STEPS_PER_ROUND = 6
+_OPTIONS_THAT_SEE_STEPS = {"stream_mode", "print_mode", "debug", "control"}
 
 
 class Agent(CompiledStateGraph[Any, Any, Any, Any]):
@@ -65,9 +66,16 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
     def memory(self) -> Memory:
         return self.parts.memory
 
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Any:
+        asks_for_steps = self.debug or options.keys() & _OPTIONS_THAT_SEE_STEPS
+        return await super().ainvoke(input, config, is_invoked=not asks_for_steps, **options)
+
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
+        is_invoked = options.pop("is_invoked", False)
         settings = self.parts.settings
         config = ensure_config(self.config, config)
         request = read_config(config, settings)
@@ -90,6 +98,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
                     nothing = JournalMessages(thread=run.state.key)
                     graph_input = None if start_at else {"messages": nothing} | run.show()
                     options["durability"] = options.get("durability") or _default(request)
+                run.is_only_end_seen = is_invoked and not stops and options["durability"] == "exit"
                 config = self._run_config(config, request, saver, resuming=bool(start_at))
                 # A tool that reads its config gets the thread's user, not the client's claim.
                 config["configurable"] |= {RUN_IN_CONFIG: run, "user_id": run.state.user_id}
@@ -181,8 +190,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
         state = await self.parts.journal.load(thread_id)
         if not state.key:
             return snapshot
-        values = view_of(state)
-        del values["cursor"]
+        values = public_view(state)
         interrupts = tuple(pending_interrupts(state)) if state.phase is Phase.WAITING else ()
         tasks: tuple[PregelTask, ...] = ()
         if node := next_node(state):

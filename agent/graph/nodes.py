@@ -9,21 +9,27 @@ turn at any of them.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Command
 
 from agent.graph.run import Run
+from agent.graph.state import public_view
 from agent.journal.messages import calls_of
 from agent.journal.state import ThreadState
 from agent.journal.vocabulary import Phase
 from agent.tools import planning
 from agent.tools.approvals import pending_interrupts
 
-Step = Command[Any]
+
+class Step(NamedTuple):
+    goto: str
+    shows: bool = False
+    """Whether the graph's state is now brought level with the journal."""
+
+
 Node = Callable[[Run, RunnableConfig], Awaitable[Step]]
 
 
@@ -39,44 +45,44 @@ def next_node(state: ThreadState) -> str | None:
 
 async def gate(run: Run, config: RunnableConfig) -> Step:
     """The request is admitted by now. Join the turn where the journal has it."""
-    return run.goto(next_node(run.state) or END, show=True)
+    return Step(next_node(run.state) or END, shows=True)
 
 
 async def call_model(run: Run, config: RunnableConfig) -> Step:
     await run.ask_model(config)
-    return run.goto("model_returned")
+    return Step("model_returned")
 
 
 async def model_returned(run: Run, config: RunnableConfig) -> Step:
     if run.reply is None or calls_of(run.reply):  # None: stored when a breakpoint stopped the run
-        return run.goto("extract_calls")
+        return Step("extract_calls")
     return await _close_turn(run)
 
 
 async def extract_calls(run: Run, config: RunnableConfig) -> Step:
     if run.reply:
         run.calls = planning.extract_calls(run.reply, run.parts.toolbox)
-    return run.goto("persist_pending_calls")
+    return Step("persist_pending_calls")
 
 
 async def persist_pending_calls(run: Run, config: RunnableConfig) -> Step:
     reply, run.reply = run.reply, None
     if reply:
         await run.batch.persist(reply, run.calls)
-    return run.goto("execute_tools", show=True)
+    return Step("execute_tools", shows=True)
 
 
 async def execute_tools(run: Run, config: RunnableConfig) -> Step:
-    await run.batch.execute(run.graph_state, config)
+    await run.batch.execute(lambda: public_view(run.state), config)
     if run.state.phase is Phase.WAITING:
         raise GraphInterrupt(pending_interrupts(run.state))
-    return run.goto("append_function_call_outputs")
+    return Step("append_function_call_outputs")
 
 
 async def append_function_call_outputs(run: Run, config: RunnableConfig) -> Step:
     """The results come from the ledger, which has exactly one for each call."""
     await run.turn.check()
-    return run.goto("resume_model", show=True)
+    return Step("resume_model", shows=True)
 
 
 async def resume_model(run: Run, config: RunnableConfig) -> Step:
@@ -90,12 +96,12 @@ async def summarize(run: Run, config: RunnableConfig) -> Step:
     compacted = await run.parts.memory.summarize(run.state)
     if compacted.tip == run.state.tip:  # otherwise it holds a later turn, which is not ours to show
         run.turn.state = compacted
-    return run.goto(END, show=True)
+    return Step(END, shows=True)
 
 
 async def _close_turn(run: Run) -> Step:
     is_full = await run.close_turn()
-    return run.goto("summarize" if is_full else END, show=True)
+    return Step("summarize" if is_full else END, shows=True)
 
 
 # Each node, and where it can lead.

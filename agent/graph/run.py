@@ -5,7 +5,6 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command
 
 from agent.graph.gate import Admission
 from agent.graph.parts import Parts
@@ -34,8 +33,8 @@ class Run:
         self.next_node = "gate"
         self.paused_at: str | None = None
         """Set when LangGraph ended the run by itself, as it does at a breakpoint."""
-        self.graph_state: dict[str, Any] = {}
-        """What the current node was given. Only tools read it."""
+        self.is_only_end_seen = False
+        """The caller gets the last state alone, and nothing before it is stored or stopped at."""
         self._shown = admission.before
 
     @property
@@ -47,10 +46,6 @@ class Run:
         update = changes(self._shown, self.state)
         self._shown = self.state
         return update
-
-    def goto(self, node: str, *, show: bool = False) -> Command[Any]:
-        self.next_node = node
-        return Command(goto=node, update=self.show() or None if show else None)
 
     async def ask_model(self, config: RunnableConfig) -> None:
         await self.turn.check()

@@ -49,9 +49,13 @@ def position_in(state: ThreadState, cursor: str | None) -> int | None:
     return seq if seq == 0 or (lineage_in(cursor) == state.lineage and seq <= state.seq) else None
 
 
-def view_of(state: ThreadState) -> dict[str, Any]:
-    view = {"messages": _handed_out(state, state.window), "cursor": cursor_of(state)}
+def public_view(state: ThreadState) -> dict[str, Any]:
+    view: dict[str, Any] = {"messages": _handed_out(state, state.window)}
     return view | {"summary": state.summary} if state.summary else view
+
+
+def view_of(state: ThreadState) -> dict[str, Any]:
+    return public_view(state) | {"cursor": cursor_of(state)}
 
 
 def changes(shown: ThreadState, state: ThreadState) -> dict[str, Any]:

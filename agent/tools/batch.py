@@ -19,7 +19,7 @@ from agent.tools import planning
 from agent.tools.questions import tool_config
 from agent.tools.recovery import call_info, keep_late_result, recovered
 from agent.tools.results import CutShort, accept, after_attempt
-from agent.tools.toolbox import Running, Toolbox
+from agent.tools.toolbox import GraphState, Running, Toolbox
 
 INTERRUPTED = "its run was interrupted"
 
@@ -39,7 +39,7 @@ class BatchRunner:
     async def persist(self, reply: BaseMessage, calls: list[Call]) -> None:
         await self._commit("calls_decided", lambda draft: planning.add_reply(draft, reply, calls))
 
-    async def execute(self, state: dict[str, Any], config: RunnableConfig) -> None:
+    async def execute(self, state: GraphState, config: RunnableConfig) -> None:
         """Run until every call has its result, or the thread waits for a person."""
         while self._turn.is_held and self._turn.state.open_calls:
             await self._turn.check()
@@ -74,7 +74,7 @@ class BatchRunner:
 
         await self._commit("call_started", carry_on)
 
-    async def _run(self, call: Call, state: dict[str, Any], config: RunnableConfig) -> None:
+    async def _run(self, call: Call, state: GraphState, config: RunnableConfig) -> None:
         thread = self._turn.state
         running: Running | None = None
         try:
@@ -92,7 +92,7 @@ class BatchRunner:
                 self._stop_waiting(call, running)
             raise
 
-    def _launch(self, call: Call, state: dict[str, Any], config: RunnableConfig) -> Running:
+    def _launch(self, call: Call, state: GraphState, config: RunnableConfig) -> Running:
         self._launched.add((call.key, call.attempts))
         arguments = copy.deepcopy(call.arguments)  # the tool may change what it is given
         asked = ToolCall(name=call.tool, args=arguments, id=call.call_id, type="tool_call")

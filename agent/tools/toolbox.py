@@ -19,6 +19,7 @@ from agent.tools.arguments import Arguments, hash_of, validator_for
 from agent.tools.effects import Policy, as_tool
 
 ToolLike = BaseTool | Callable[..., Any]
+GraphState = Callable[[], dict[str, Any]]  # made only for a tool that asks for it
 Running = Future[Any] | asyncio.Future[Any]
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -62,9 +63,17 @@ class Toolbox:
     def get(self, name: str) -> KnownTool | None:
         return self._by_name.get(name)
 
-    def start(self, call: ToolCall, state: dict[str, Any], config: RunnableConfig) -> Running:
+    def start(self, call: ToolCall, state: GraphState, config: RunnableConfig) -> Running:
         """Begin a call. A sync tool gets a thread, and can outlive any wait for it."""
         known = self._by_name[call["name"]]
+        wanted = self._injector._injected_args[call["name"]]
+        if wanted.all_injected_keys or wanted.runtime or wanted.state or wanted.store:
+            call = self._injected(call, state(), config)
+        if known.is_async:
+            return asyncio.ensure_future(known.tool.ainvoke(call, config))
+        return in_thread(known.tool.invoke, call, config)
+
+    def _injected(self, call: ToolCall, state: dict[str, Any], config: RunnableConfig) -> ToolCall:
         runtime = config["configurable"][CONFIG_KEY_RUNTIME]
         tool_runtime = ToolRuntime(
             state=state,
@@ -77,7 +86,4 @@ class Toolbox:
             execution_info=runtime.execution_info,
             server_info=runtime.server_info,
         )
-        injected = self._injector._inject_tool_args(call, tool_runtime)
-        if known.is_async:
-            return asyncio.ensure_future(known.tool.ainvoke(injected, config))
-        return in_thread(known.tool.invoke, injected, config)
+        return self._injector._inject_tool_args(call, tool_runtime)

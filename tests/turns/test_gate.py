@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
@@ -17,6 +18,7 @@ from agent import (
     ThreadBusy,
     build_agent,
     effect,
+    telemetry,
 )
 from tests.support.models import FunctionModel, calls
 from tests.support.talk import answer, decide, on, say, statuses, transcript
@@ -257,3 +259,23 @@ async def test_an_update_only_adds_messages(graph):
     await graph.aupdate_state(on(), {"messages": [("system", "Be brief.")]})
     assert (await graph.aget_state(on())).next == ()
     assert await transcript(graph) == ["one", "echo: one", "Be brief."]
+
+
+async def test_a_turn_is_the_same_whether_or_not_its_steps_are_watched(world, graph):
+    class Watcher(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, *, name=None, **_):
+            watched.append(name)
+
+    watched, commits, said = [], {"plain": [], "watched": []}, []
+    stop = telemetry.subscribe(
+        lambda e: (
+            e.name == "commit.after" and commits[e.fields["thread_id"]].append(e.fields["point"])
+        )
+    )
+    for config in (on("plain"), on("watched") | {"callbacks": [Watcher()]}):
+        await graph.ainvoke(say("!look then !refund"), config)
+        assert [s.next async for s in graph.aget_state_history(config)] == [("execute_tools",)]
+        said.append([m.text for m in (await graph.ainvoke(decide("approve"), config))["messages"]])
+    stop()
+    assert (commits["plain"], said[0]) == (commits["watched"], said[1])
+    assert "persist_pending_calls" in watched
