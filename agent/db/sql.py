@@ -4,7 +4,18 @@ import json
 import re
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Dialect, Double, Integer, Table, Text, TypeDecorator
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
@@ -50,6 +61,12 @@ def _sqlite_now(*_: Any, **__: Any) -> str:
 @compiles(Now, "postgresql")
 def _postgres_now(*_: Any, **__: Any) -> str:
     return "date_part('epoch', clock_timestamp())"
+
+
+def sparse_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    """An index of only the rows that meet `where`."""
+    condition = text(where)
+    return Index(name, *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert:

@@ -12,12 +12,11 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    text,
     true,
 )
 
 from agent.db.schema import metadata
-from agent.db.sql import AnyText, Now, RowKey
+from agent.db.sql import AnyText, Now, RowKey, sparse_index
 
 threads = Table(
     "turnkeep_threads",
@@ -35,11 +34,6 @@ threads = Table(
     Index("turnkeep_threads_by_user", "user_id", "key"),
     sqlite_autoincrement=True,
 )
-
-
-def _sparse_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    condition = text(where)
-    return Index(name, *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
 
 
 journal = Table(
@@ -78,14 +72,14 @@ journal = Table(
     Column("decided_by", AnyText),
     Column("details", LargeBinary),
     # Invariant "a resend is never a new turn": an id comes back only as a deliberate revision.
-    _sparse_index(
+    sparse_index(
         "turnkeep_journal_user_messages",
         *("thread", "message_id", "revision"),
         where="revision IS NOT NULL",
         unique=True,
     ),
-    _sparse_index("turnkeep_journal_calls", "call_key", "seq", where="call_key IS NOT NULL"),
-    _sparse_index("turnkeep_journal_runs", "run_id", where="run_id IS NOT NULL"),
+    sparse_index("turnkeep_journal_calls", "call_key", "seq", where="call_key IS NOT NULL"),
+    sparse_index("turnkeep_journal_runs", "run_id", where="run_id IS NOT NULL"),
 )
 
 # A view, so it stays out of `metadata`.

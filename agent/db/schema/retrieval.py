@@ -13,8 +13,8 @@ from sqlalchemy import (
 )
 
 from agent.db.schema import metadata
-from agent.db.schema.journal import _sparse_index, threads
-from agent.db.sql import AnyText, RowKey
+from agent.db.schema.journal import threads
+from agent.db.sql import AnyText, RowKey, sparse_index
 
 collections = Table(
     "turnkeep_index_collections",
@@ -27,7 +27,7 @@ collections = Table(
     Column("counter", Integer, nullable=False),
     # Random, and new with each change.
     Column("version", BigInteger, nullable=False),
-    _sparse_index("turnkeep_index_collections_by_thread", "thread", where="thread IS NOT NULL"),
+    sparse_index("turnkeep_index_collections_by_thread", "thread", where="thread IS NOT NULL"),
 )
 
 
@@ -52,8 +52,8 @@ passages = Table(
     CheckConstraint(
         "(text IS NULL) = (seq IS NOT NULL AND thread IS NOT NULL)", name="turnkeep_said_once"
     ),
-    _sparse_index("turnkeep_index_passages_by_thread", "thread", where="thread IS NOT NULL"),
-    _sparse_index(
+    sparse_index("turnkeep_index_passages_by_thread", "thread", where="thread IS NOT NULL"),
+    sparse_index(
         "turnkeep_index_passages_by_source", "collection", "source", where="source IS NOT NULL"
     ),
 )
