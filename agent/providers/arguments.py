@@ -12,7 +12,7 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 from agent.text import MAX_NESTING
 
 _DEPTH_IN_A_MESSAGE = 3  # the message, its calls, the call
-_FINISH_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason", "done_reason")
+FINISH_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason", "done_reason")
 _STOPPED_EARLY = ("length", "max_tokens", "content_filter", "incomplete")
 
 
@@ -38,7 +38,7 @@ def _is_sound(value: Any, depth: int = _DEPTH_IN_A_MESSAGE) -> bool:
 def early_stop(reply: AIMessage) -> str | None:
     """Why the provider ended a reply before the model did, if it says so."""
     metadata = reply.response_metadata
-    given = (str(metadata[key]).lower() for key in _FINISH_KEYS if key in metadata)
+    given = (str(metadata[key]).lower() for key in FINISH_KEYS if key in metadata)
     return next((reason for reason in given if reason in _STOPPED_EARLY), None)
 
 
@@ -47,6 +47,17 @@ class _StreamedCall:
     id: str | None = None
     name: str = ""
     pieces: list[str] = field(default_factory=list)
+
+    def is_restated_by(self, chunk: ToolCallChunk) -> bool:
+        """Whether a chunk gives this call afresh, after a blank for its arguments or a first copy.
+
+        Taken for another call, it would run the tool twice.
+        """
+        text = chunk["args"] or ""
+        if chunk["name"] != self.name or not text.startswith("{"):
+            return False
+        so_far = "".join(self.pieces)
+        return not so_far or (so_far in ("{}", text) and chunk["id"] == self.id)
 
     def is_followed_by(self, chunk: ToolCallChunk) -> bool:
         """Whether a chunk begins another call. Some servers give all calls one index, or one id."""
@@ -63,7 +74,9 @@ def _assembled(chunks: list[ToolCallChunk]) -> list[tuple[str | None, str, Any, 
     by_index: dict[int | None, _StreamedCall] = {}
     for chunk in chunks:
         call = by_index.get(chunk["index"])
-        if call is None or call.is_followed_by(chunk):
+        if call and call.is_restated_by(chunk):
+            call.pieces.clear()
+        elif call is None or call.is_followed_by(chunk):
             call = by_index[chunk["index"]] = _StreamedCall()
             calls.append(call)
         call.id = call.id or chunk["id"]

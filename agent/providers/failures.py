@@ -19,6 +19,8 @@ _TOO_LONG = (
     r"context.(length|window|size)|maximum (context|model length)|(prompt|input) is too long"
     r"|too many (input )?tokens|range of input length|model token limit|request too large"
 )
+_PASSING_CODES = r"408|409|429|5\d\d|rate_limit_error|server_error|.*overloaded.*"
+_EMPTY_STREAM = r"No generations found in stream|stream finished without producing a message"
 _NO_CREDIT = r"insufficient.(quota|balance)|exceeded_current_quota|arrearage"
 _REFUSED_PARTS = {
     Part.CONTENT: r"content exists risk|data_?inspection_?failed|content.filter|content.policy"
@@ -46,12 +48,24 @@ class BrokenReply(Exception):
         self.is_retryable = is_retryable
 
 
+def _body_of(error: Exception) -> object:
+    if isinstance(error, openai.APIError):
+        return error.body
+    # An error in a 200, from a gateway or a failed response, is the argument of a `ValueError`.
+    bodies = (dict(given) for given in error.args if isinstance(given, dict | openai.BaseModel))
+    return next(bodies, None)
+
+
 class Failure:
     def __init__(self, error: Exception) -> None:
         self._error = error
         self.status = error.status_code if isinstance(error, openai.APIStatusError) else None
-        self._body = error.body if isinstance(error, openai.APIError) else None
+        self._body = _body_of(error)
         self._words = json.dumps(self._body, default=str) if self._body else str(error)
+        # Within a stream or a 200, the status is in the error's code, if anywhere.
+        fields = self._body if isinstance(self._body, dict) else {}
+        given = getattr(error, "code", None) or fields.get("code") or fields.get("type")
+        self._code = str(self.status or given)
         self._is_connection = isinstance(
             error, openai.APIConnectionError | httpx2.TransportError | TimeoutError
         )
@@ -63,26 +77,26 @@ class Failure:
     @property
     def is_too_long(self) -> bool:
         is_labelled = isinstance(self._error, ContextOverflowError) or self.status == 413
-        return is_labelled or self._says(_TOO_LONG)
+        # "Too many tokens" a minute is a rate limit, unless this request alone is over it.
+        return is_labelled or self._says("request too large" if self._code == "429" else _TOO_LONG)
 
     @property
     def is_unfinished_stream(self) -> bool:
         """It ended in good order, but early: by a proxy's doing, or as this server's always do."""
-        is_empty = "No generations found in stream" in self._words
+        is_empty = bool(re.search(_EMPTY_STREAM, self._words))
         return is_empty or isinstance(self._error, IncompleteStreamError)
 
     @property
     def is_transient(self) -> bool:
         if self.is_too_long or self._says(_NO_CREDIT):
             return False
-        # Within a stream, the status is in the error's code, if anywhere.
-        code = str(self.status or getattr(self._error, "code", None))
         is_garbled = isinstance(self._error, json.JSONDecodeError)
         return (
             self._is_connection
             or is_garbled
             or self.is_unfinished_stream
-            or bool(re.fullmatch(r"408|409|429|5\d\d|rate_limit_exceeded|.*overloaded.*", code))
+            or bool(re.fullmatch(_PASSING_CODES, self._code))
+            or (not self.status and self._says("rate_limit_exceeded"))  # all that LangChain keeps
             or getattr(self._error, "is_retryable", False)
         )
 

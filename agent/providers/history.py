@@ -26,11 +26,14 @@ def is_from(origin: str, reply: BaseMessage) -> bool:
 def fitted(messages: Sequence[BaseMessage], dialect: Dialect, origin: str) -> list[BaseMessage]:
     """The history for the model that `origin` names."""
     history: list[BaseMessage] = []
+    # Gathered apart, or left in their places.
+    system: list[BaseMessage] = [] if dialect.one_system_message else history
     used_ids: set[str] = set()
     remaining = iter(messages)
     for message in remaining:
-        if message.type != "ai":  # every turn passes here, and `isinstance` is slow on these
-            history.append(message)
+        kind = message.type  # every turn passes here, and `isinstance` is slow on these
+        if kind != "ai":
+            (system if kind == "system" else history).append(message)
             continue
         reply = cast(AIMessage, message)
         if not isinstance(reply.content, str) and not is_from(origin, reply):
@@ -40,7 +43,7 @@ def fitted(messages: Sequence[BaseMessage], dialect: Dialect, origin: str) -> li
             history += _exchange(reply, calls, [next(remaining) for _ in calls])
         elif reply.content:  # several providers refuse an empty message
             history.append(reply)
-    return _with_one_system_message(history) if dialect.one_system_message else history
+    return _with_one_system_message(system, history) if dialect.one_system_message else history
 
 
 def as_plain_text(reply: AIMessage) -> AIMessage:
@@ -88,9 +91,9 @@ def _exchange(reply: AIMessage, calls: list[ToolCall], results: list[Any]) -> li
     return exchange
 
 
-def _with_one_system_message(history: list[BaseMessage]) -> list[BaseMessage]:
-    system = [message for message in history if message.type == "system"]
-    rest = [message for message in history if message.type != "system"]
+def _with_one_system_message(
+    system: list[BaseMessage], rest: list[BaseMessage]
+) -> list[BaseMessage]:
     if len(system) > 1 or (system and system[0].additional_kwargs):  # those may name another role
         system = [SystemMessage("\n\n".join(message.text for message in system))]
     if not any(message.type == "human" for message in rest):

@@ -14,7 +14,6 @@ from langchain_core.tools import BaseTool
 
 from agent import telemetry
 from agent.errors import ContextTooLong, ModelError
-from agent.providers.arguments import with_checked_calls
 from agent.providers.dialects import LANGCHAIN
 from agent.providers.history import ORIGIN, fitted
 from agent.providers.streams import Stream
@@ -60,4 +59,4 @@ class LangChainCaller:
         # Our own copy: a scripted model may hand out one object again and again.
         origin = {} if isinstance(reply.content, str) else {ORIGIN: self.provider}
         reply = reply.model_copy(update={"response_metadata": reply.response_metadata | origin})
-        return with_checked_calls(reply, stream.call_chunks)
+        return stream.checked(reply)

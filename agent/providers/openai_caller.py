@@ -18,18 +18,19 @@ from langgraph.constants import TAG_NOSTREAM
 from agent import telemetry
 from agent.errors import ModelError
 from agent.providers import dialects
-from agent.providers.arguments import early_stop, with_checked_calls
+from agent.providers.arguments import early_stop
 from agent.providers.failures import BrokenReply, Failure
 from agent.providers.history import ORIGIN
 from agent.providers.openai_model import REASONING, Copies, prefers_responses
 from agent.providers.openai_request import Request, Requests
+from agent.providers.responses import refusal_in
 from agent.providers.streams import Stream
 from agent.providers.withholding import Withholding
 from agent.settings import Settings
 
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 8
-_BROKEN_FINISHES = ("error", "abort", "insufficient_system_resource")
+_BROKEN_FINISHES = ("error", "abort", "failed", "cancelled", "insufficient_system_resource")
 _REDUNDANT = ("token_usage", "model", "object", "created_at", "status", "system_fingerprint")
 
 
@@ -117,7 +118,9 @@ class OpenAICaller:
         if self._config:
             model = model.with_config(self._config)
         reply = await model.ainvoke(request.messages, stream.added_to(config), **parameters)
-        reply = with_checked_calls(reply, stream.call_chunks)
+        reply = stream.checked(reply)
+        # Some servers send running totals with each chunk, and LangChain adds them up.
+        reply.usage_metadata = stream.last_usage or reply.usage_metadata
         _check_finish(reply)
         if "strict" in request.options:
             self._requests.schemas.restore_omissions(reply)
@@ -131,6 +134,8 @@ class OpenAICaller:
         """Every reply is stored, so it keeps nothing that is empty or said twice."""
         reply.additional_kwargs = {k: v for k, v in reply.additional_kwargs.items() if v}
         reply.content = reply.content or reply.additional_kwargs.get("refusal", "")
+        if not (reply.text or reply.tool_calls) and (refusal := refusal_in(reply)):
+            reply.content, reply.additional_kwargs["refusal"] = refusal, refusal
         usage: Any = reply.usage_metadata
         usage = usage and {k: v for k, v in usage.items() if v != {}}
         metadata = {k: v for k, v in reply.response_metadata.items() if v and k not in _REDUNDANT}
@@ -155,6 +160,8 @@ def _check_finish(reply: AIMessage) -> None:
     if (finish := reply.response_metadata.get("finish_reason")) in _BROKEN_FINISHES:
         raise BrokenReply(f"The reply ended with {finish}.", is_retryable=True)
     is_empty = not (reply.text or reply.tool_calls or reply.invalid_tool_calls)
+    if is_empty and reply.response_metadata.get("normalized_finish_reason") == "tool_call":
+        raise BrokenReply("The reply announced tool calls, and held none.", is_retryable=True)
     if is_empty and (reason := early_stop(reply)):
         raise BrokenReply(f"The reply was stopped before its first word ({reason}).")
 

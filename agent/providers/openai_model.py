@@ -15,6 +15,7 @@ from langchain_openai.chat_models._client_utils import _default_ssl_context
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from agent.providers.arguments import parsed
+from agent.providers.failures import BrokenReply
 
 REASONING = "reasoning_content"
 _TIMEOUT = openai.Timeout(None, connect=10)  # LangChain sets none at all
@@ -50,6 +51,8 @@ def _extended(model_class: Any) -> Any:
 
         def _create_chat_result(self, response: Any, *more: Any) -> Any:
             result = super()._create_chat_result(response, *more)
+            if not result.generations:
+                raise BrokenReply("The reply held no message.", is_retryable=True)
             if isinstance(response, openai.BaseModel):
                 extra = response.choices[0].message.model_extra  # type: ignore[attr-defined]
                 _keep_reasoning(extra or {}, result.generations[0].message)

@@ -40,6 +40,12 @@ def replayable(reply: AIMessage, *, is_stored: bool) -> AIMessage:
     return reply.model_copy(update={"content": items})
 
 
+def refusal_in(reply: AIMessage) -> str:
+    """The words of a refusal, which LangChain does not count as text."""
+    blocks = (block.get("value", block) for block in reply.content if isinstance(block, dict))
+    return "".join(block.get("refusal", "") for block in blocks)
+
+
 class Chains:
     """Finds the response that a request can continue, so as to send only what is new."""
 

@@ -4,10 +4,14 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolCallChunk
+from langchain_core.messages.ai import UsageMetadata
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.message import push_message
 
+from agent.providers.arguments import FINISH_KEYS, with_checked_calls
+
 BREAK_NOTICE = "\n\n[The reply broke off here. It starts again.]\n\n"
+_ORDINARY_FINISHES = ("stop", "tool_calls", "tool_call")
 
 
 class Stream(BaseCallbackHandler):
@@ -18,6 +22,8 @@ class Stream(BaseCallbackHandler):
     def __init__(self) -> None:
         self.call_chunks: list[ToolCallChunk] = []
         self.words: list[str] = []
+        self.last_usage: UsageMetadata | None = None
+        self._finish: dict[str, str] = {}
         self._message_id: str | None = None
 
     def added_to(self, config: RunnableConfig) -> RunnableConfig:
@@ -29,7 +35,7 @@ class Stream(BaseCallbackHandler):
         return config | {"callbacks": callbacks}
 
     def on_chat_model_start(self, *_: Any, **__: Any) -> None:
-        self.call_chunks = []  # with fallbacks, those of a model that failed
+        self.call_chunks, self._finish = [], {}  # with fallbacks, those of a model that failed
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         message = getattr(chunk, "message", None)
@@ -38,6 +44,19 @@ class Stream(BaseCallbackHandler):
             self._message_id = self._message_id or message.id
             if text := message.text:
                 self.words.append(text)
+            self.last_usage = message.usage_metadata or self.last_usage
+            labels = message.response_metadata | (chunk.generation_info or {})
+            for key in FINISH_KEYS:
+                if labels.get(key) and self._finish.get(key, "stop") in _ORDINARY_FINISHES:
+                    self._finish[key] = labels[key]
+
+    def checked(self, reply: AIMessage) -> AIMessage:
+        """The reply with the calls and the finish that were really sent.
+
+        Gateways say twice how a reply ended, which LangChain joins into "lengthlength".
+        """
+        reply.response_metadata.update(self._finish)
+        return with_checked_calls(reply, self.call_chunks)
 
     def finish_with(self, reply: AIMessage) -> None:
         """Follow words that the user has read with the reply of an attempt that was not streamed.
