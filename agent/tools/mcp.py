@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import Field
+from xxhash import xxh32_hexdigest
 
 from agent.background import detach, run_sync
 from agent.errors import ConfigurationError, OutcomeUnknown
@@ -42,7 +43,7 @@ def mcp_tools(
         own_prefix = f"{prefix}{label}_" if len(clients) > 1 else prefix
         tools += [
             McpTool(
-                name=re.sub(r"[^A-Za-z0-9_-]", "_", own_prefix + listed.name)[:64],
+                name=_sendable_name(own_prefix + listed.name),
                 description=listed.description or "",
                 args_schema={"properties": {}} | listed.input_schema,
                 metadata={"effect": _hinted_effect(listed) if trust_hints else "once"},
@@ -55,6 +56,13 @@ def mcp_tools(
     if missing := [name for name in only or () if name not in offered]:
         raise ConfigurationError(f"The MCP server has no tool {missing[0]!r}. It has {offered}.")
     return [tool for tool in tools if only is None or tool.remote_name in only]
+
+
+def _sendable_name(name: str) -> str:
+    """One that would lose its end or its letters gains a digest, to stay apart from its like."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    is_whole = name.isascii() and len(name) <= 64
+    return plain if is_whole else f"{plain[:55]}_{xxh32_hexdigest(name.encode())}"
 
 
 def _clients(server: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from agent import ConfigurationError, build_agent, mcp_tools
+from agent.providers.history import NAME
 from tests.providers.kit import talk
 from tests.providers.mcp_server import server
 from tests.support.models import FunctionModel
@@ -68,6 +69,12 @@ def test_hints_count_only_when_trusted():
         "a_orders_tag": "idempotent",
         "a_charge": "once",
     }
+
+
+def test_long_names_and_those_in_other_scripts_stay_apart():
+    for prefixes in (["查询", "删除"], ["x" * 64 + "a", "x" * 64 + "b"]):
+        names = {mcp_tools(server, only=["pid"], prefix=prefix)[0].name for prefix in prefixes}
+        assert len(names) == 2 and all(map(NAME.fullmatch, names))
 
 
 async def test_results_errors_and_images(settings, serve):
