@@ -26,9 +26,12 @@ def _plain(data: bytes) -> Content:
 
 
 def _html(data: bytes) -> Content:
-    from agent.knowledge.html_text import title_and_text  # slow to import
+    from w3lib.encoding import html_to_unicode
 
-    return Content(*title_and_text(data))
+    from agent.retrieval.html_text import title_and_text  # slow to import
+
+    _, page = html_to_unicode(None, data)  # as a browser does
+    return Content(*title_and_text(page))
 
 
 def _pdf(data: bytes) -> Content:

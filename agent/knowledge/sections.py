@@ -17,8 +17,9 @@ def opening_title(text: str) -> str:
 
 def passages(document_id: str, title: str, text: str, size: int) -> list[Passage]:
     found = []
+    title = _name(title)
     for start, stop, names in _sections(text):
-        path = dict.fromkeys(filter(None, [_name(title), *names]))
+        path = dict.fromkeys(filter(None, [title, *names]))
         found += [
             Passage(chunk.text, document_id, " > ".join(path) or None, start + chunk.start)
             for chunk in chunks(text[start:stop], size)

@@ -49,7 +49,9 @@ def from_paths(
 ) -> Iterator[Candidate | Added]:
     for given in paths:
         path = Path(file_id(given))
-        if os.path.isdir(path):
+        if given == "":  # as from an unset shell variable: it must not share the current folder
+            yield Added("", "failed", reason="The path is empty.")
+        elif os.path.isdir(path):
             yield from _from_folder(path, settings)
         else:
             yield _from_file(path, path.name, settings)
@@ -114,7 +116,7 @@ def _candidate(
 ) -> Candidate:
     _check_size(len(data), settings)
     document_id = checked_id(given_id, "document id")
-    if not document_id:
+    if given_id is None or not document_id:  # as "None", each such one would replace the last
         raise InvalidInput("The document id is empty.")
     recipe = ascii((source, title, settings.knowledge_chunk_chars)).encode()
     return Candidate(document_id, source, xxh3_128_hexdigest(recipe + data), len(data), content)

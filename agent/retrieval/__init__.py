@@ -33,7 +33,7 @@ To erase a user, `drop` the collection first, which spares repacking it for each
 `chunks` cuts a text into passages, and `excerpt` shortens one around what a query asks for.
 """
 
-from agent.retrieval.chunking import Chunk, chunks, excerpt
+from agent.retrieval.chunking import Chunk, chunks, excerpt, mentions
 from agent.retrieval.index import MAX_QUERY_CHARS, Index
 from agent.retrieval.records import Batch, Collection, Found, Hit, Passage
 from agent.retrieval.writing import add, drop, forget_threads, lock, remove
@@ -53,5 +53,6 @@ __all__ = [
     "excerpt",
     "forget_threads",
     "lock",
+    "mentions",
     "remove",
 ]

@@ -47,6 +47,10 @@ def _cut(text: str, start: int, size: int) -> int:
     return latest
 
 
+def mentions(text: str, query: str) -> bool:
+    return not query_terms(query).keys().isdisjoint(terms_of(text).tolist())
+
+
 def excerpt(text: str, query: str, limit: int) -> str:
     """At most `limit` characters: the sentences that best fit `query`, in order, gaps marked."""
     if len(text) <= limit:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from agent.background import in_thread
 from agent.breaker import Breaker, BreakerOpen
 from agent.errors import InvalidInput
-from agent.retrieval import Hit, excerpt
+from agent.retrieval import Hit, excerpt, mentions
 from agent.settings import Settings
 from agent.web.extraction import TITLE_CHARS, Page, one_line
 from agent.web.http import cause_of, within
@@ -61,7 +61,7 @@ class Searcher:
         """With no index to compare the pages, each gets an equal share."""
         share = self._share(len(read))
         sources = [
-            await excerpted(page, query, share) if page else _snippet(link, share)
+            (page and await excerpted(page, query, share)) or _snippet(link, share)
             for link, (page, *_) in read
         ]
         return list({source.url: source for source in sources}.values())
@@ -109,7 +109,8 @@ class Searcher:
         for link in given:
             with suppress(InvalidInput):  # a magnet link, say
                 if (url := web_url(link.url)) not in self._blocked:
-                    links.setdefault(normal_form(url), link._replace(url=str(url)))
+                    tidy = Link(str(url), link.title or "", link.snippet or "")
+                    links.setdefault(normal_form(url), tidy)
         degraded = [f"the search provider fell short: {shortfall}"] if shortfall else []
         if given and not links:
             degraded.append(f"all {len(given)} results are on blocked domains or not web pages")
@@ -148,7 +149,12 @@ def _snippet(link: Link, room: int) -> Source:
     return Source(link.url, one_line(link.title, TITLE_CHARS), [text] if text else [], True)
 
 
-async def excerpted(page: Page, query: str, room: int) -> Source:
-    """The sentences of one page that best fit `query`. It needs no index."""
-    text = await asyncio.wrap_future(in_thread(excerpt, page.text, query, room))
-    return Source(page.url, page.title, [text])
+async def excerpted(page: Page, query: str, room: int) -> Source | None:
+    """The sentences of one page that best fit `query`, if any does. It needs no index."""
+
+    def work() -> Source | None:
+        if len(page.text) > room and not mentions(page.text, query):
+            return None
+        return Source(page.url, page.title, [excerpt(page.text, query, room)])
+
+    return await asyncio.wrap_future(in_thread(work))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_QUERY_CHARS = 400  # Tavily's limit
 _NO_DATABASE = "the database failed, so no page was indexed or reused"
+_NO_MATCH = "the page has no word of the question, so this is only its first part"
 _NO_THREAD = "the thread is not in the database of web search, so no page was kept for it"
 
 
@@ -87,10 +88,11 @@ class Web:
             stop = start + self._settings.web_fetch_chars
             if question:
                 rest = page._replace(text=page.text[start:])
-                result = WebResult([await excerpted(rest, question, stop - start)])
-            else:
-                source = Source(page.url, page.title, [page.text[start:stop]])
-                result = WebResult([source], next_start=stop if stop < len(page.text) else None)
+                if source := await excerpted(rest, question, stop - start):
+                    return _reported(WebResult([source]), event, *reading.degraded, *faults)
+                faults.append(_NO_MATCH)
+            source = Source(page.url, page.title, [page.text[start:stop]])
+            result = WebResult([source], next_start=stop if stop < len(page.text) else None)
             return _reported(result, event, *reading.degraded, *faults)
 
     async def pages(self, thread_id: str) -> list[str]:

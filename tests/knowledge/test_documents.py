@@ -194,3 +194,20 @@ async def test_docx_keeps_headings_and_tables(kb):
     (hit,) = (await kb.search("express")).hits
     assert hit.heading == "Prices > Shipping"
     assert hit.text.endswith("By weight.\n\nExpress | 9 euros")
+
+
+async def test_paragraphs_in_cells_keep_their_row(kb, tmp_path):
+    row = "<tr>\n<td>\n<p>{}</p>\n</td>\n<td><div><p>{}</p></div></td></tr>"
+    rows = row.format("Express", "9 euros") + row.format("", "free")
+    (tmp_path / "fees.html").write_text(f"<table>{rows}</table>")
+    await kb.add_files("fees.html")
+    (text,) = await found(kb, "express")
+    lines = [line.strip() for line in text.splitlines() if line]
+    assert lines == ["Express | 9 euros |", "| free |"]
+
+
+async def test_an_empty_path_and_a_missing_id_add_nothing(kb, tmp_path):
+    (tmp_path / "private.txt").write_text("hidden")
+    outcomes = await kb.add_files("") + await kb.add_many([Document(None, "text")])
+    assert [each.status for each in outcomes] == ["failed", "failed"]
+    assert await kb.documents() == []

@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from agent import ConfigurationError, InvalidInput
+from agent import ConfigurationError, InvalidInput, Settings, Web
 from tests.web.internet import PUBLIC, Internet, article
 
 PAGE = article("Otters", "Sea otters hold hands while they sleep, so that they do not drift.")
@@ -48,6 +48,13 @@ async def test_no_address_but_a_public_one_is_dialled(web, internet):
         for url in (literal, "http://inside.test/"):
             assert "not public" in refusal(await web.fetch(url)), address
     assert internet.dialled == []
+
+
+async def test_the_default_transport_and_resolver_refuse_this_machine(internet):
+    for host in ("127.0.0.1", "localhost"):
+        result = await Web(Settings()).fetch(f"http://{host}:{internet.port}/")
+        assert "not public" in refusal(result)
+    assert not internet.fetched
 
 
 async def test_other_spellings_of_an_address_are_judged_by_what_they_resolve_to(web, internet):
@@ -186,8 +193,8 @@ async def test_a_page_is_decoded_as_a_browser_would(web, internet):
         body = article("T", text).replace("<head>", f"<head>{head}").encode(codec)
         url = internet.serve("http://a.test/", body, content_type=content_type)
         assert text_of(await web.fetch(url)) == text
-    internet.serve(url, "a <b>\r\nc\x00\x1b".encode("utf-8-sig"), content_type="text/plain")
-    assert text_of(await web.fetch(url)) == "a <b>\nc"
+    internet.serve(url, "a <b>\r\nc\rd\x00\x1b".encode("utf-8-sig"), content_type="text/plain")
+    assert text_of(await web.fetch(url)) == "a <b>\nc\nd"
 
 
 async def test_a_long_page_is_read_in_parts_or_by_question(make_web, internet):
@@ -200,8 +207,15 @@ async def test_a_long_page_is_read_in_parts_or_by_question(make_web, internet):
     assert read == text
     answer = text_of(await web.fetch(url, "What about topic77?"))
     assert "Entry 77" in answer and len(answer) <= 500
+    missed = await web.fetch(url, "zebras")
+    assert "no word of the question" in missed.degraded[0] and missed.next_start == 500
     with pytest.raises(InvalidInput, match="start must be"):
         await web.fetch(url, start=len(text))
 
     internet.serve(url, "x" * 300_007, content_type="text/plain")
     assert "last 7 characters" in (await web.fetch(url)).degraded[0]
+
+
+async def test_unclosed_tags_lose_no_text(web, internet):
+    url = internet.serve("http://a.test/", article("Old", "<font>line<br>" * 300, "Goodbye."))
+    assert "Goodbye." in text_of(await web.fetch(url))

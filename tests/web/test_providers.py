@@ -98,10 +98,10 @@ async def test_a_provider_that_keeps_hanging_is_left_alone(make_web):
 async def test_a_provider_is_a_small_class(make_web):
     class Mine:
         async def search(self, query):
-            return Links([Link("http://gone.test/", "Gone", f"All about {query}.")])
+            return Links([Link("http://gone.test/", None, f"All about {query}.")])
 
     result = await make_web(Mine()).search("otters")
-    assert result.sources == [("http://gone.test/", "Gone", ["All about otters."], True)]
+    assert result.sources == [("http://gone.test/", "", ["All about otters."], True)]
     assert result.degraded == ("http://gone.test/ was not read: it answered with HTTP 404",)
 
 
