@@ -29,7 +29,7 @@ from benchmarks.workload import (
 from tests.support.servers import Redis
 
 BLOCK = 5
-WARM_UP_BLOCKS = 3  # until the window is full
+WARM_UP_BLOCKS = 12  # until the window is full and the first batch is indexed
 PEER = "stock"
 
 
