@@ -149,7 +149,7 @@ async def settled(future: Future[Any] | asyncio.Future[Any], timeout: float | No
     loop = asyncio.get_running_loop()
     waiter = loop.create_future()
 
-    def wake() -> None:
+    def wake(_: object = None) -> None:
         if not waiter.done():
             waiter.set_result(None)
 
@@ -157,7 +157,8 @@ async def settled(future: Future[Any] | asyncio.Future[Any], timeout: float | No
         if not loop.is_closed():
             loop.call_soon_threadsafe(wake)
 
-    future.add_done_callback(wake_from_any_thread)
+    is_of_this_loop = isinstance(future, asyncio.Future) and future.get_loop() is loop
+    future.add_done_callback(wake if is_of_this_loop else wake_from_any_thread)
     timer = None if timeout is None else loop.call_later(timeout, wake)
     try:
         await waiter

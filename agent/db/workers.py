@@ -1,13 +1,15 @@
 """Daemon threads that each hold a connection, started on demand and ended when idle."""
 
+import itertools
 import os
 import threading
-from collections import deque
+from queue import Empty, SimpleQueue
 
 from agent.db.engine import Connector
 from agent.db.session import Job, Session
 
 _IDLE_SECONDS = 60
+_STOP = None
 
 
 class Workers:
@@ -18,29 +20,25 @@ class Workers:
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._changed = threading.Condition()
-        self._queue: deque[Job] = deque()
-        self._threads: set[threading.Thread] = set()
+        self._queue: SimpleQueue[Job | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = 0
         self._idle = 0
-        self._stopping = False
 
     def submit(self, job: Job) -> None:
         if self._pid != os.getpid():  # forked: the threads stayed with the parent
             self._reset()
-        with self._changed:
-            self._stopping = False
-            self._queue.append(job)
-            if len(self._queue) > self._idle and len(self._threads) < self._limit:
-                thread = threading.Thread(target=self._serve, name="turnkeep-db", daemon=True)
-                self._threads.add(thread)
-                thread.start()
-            self._changed.notify()
+        with self._lock:
+            if self._threads < self._limit and self._queue.qsize() >= self._idle:
+                self._threads += 1
+                self._idle += 1
+                threading.Thread(target=self._serve, name="turnkeep-db", daemon=True).start()
+            self._queue.put(job)
 
     def stop(self) -> None:
         """Let go of the connections once the queue is empty. A later job opens new ones."""
-        with self._changed:
-            self._stopping = True
-            self._changed.notify_all()
+        if self._threads:  # no lock: the garbage collector calls this from anywhere
+            self._queue.put(_STOP)
 
     def _serve(self) -> None:
         session = Session(self._connector)
@@ -49,17 +47,24 @@ class Workers:
         session.close()
 
     def _run_next(self, session: Session) -> bool:
-        with self._changed:
-            self._idle += 1
-            self._changed.wait_for(lambda: self._queue or self._stopping, _IDLE_SECONDS)
+        try:
+            taken = [self._queue.get(timeout=_IDLE_SECONDS)]
+        except Empty:
+            taken = []
+        with self._lock:
             self._idle -= 1
-            if not self._queue:
-                self._threads.discard(threading.current_thread())
-                return False
-            jobs = [self._queue.popleft()]
-            while jobs[0].work is None and self._queue and self._queue[0].work is None:
-                jobs.append(self._queue.popleft())
+        # Inserts that are waiting share a commit. Only the one committer is ever given them.
+        while taken and taken[-1] and taken[-1].work is None and not self._queue.empty():
+            taken.append(self._queue.get())
         # A job whose caller has given up must not land behind its back.
-        if wanted := [job for job in jobs if job.future.set_running_or_notify_cancel()]:
-            session.run(wanted)
+        wanted = (job for job in taken if job and job.future.set_running_or_notify_cancel())
+        for _, jobs in itertools.groupby(wanted, lambda job: job.work):
+            session.run(list(jobs))
+        with self._lock:
+            if (not taken or taken[-1] is _STOP) and self._queue.empty():
+                self._threads -= 1
+                if taken:
+                    self.stop()  # pass the word on
+                return False
+            self._idle += 1
         return True
