@@ -15,7 +15,7 @@ from agent.journal.messages import Stored
 from agent.journal.reading import find_records, in_slices, read_thread, read_thread_at
 from agent.journal.state import Span, ThreadState
 from agent.journal.store import Journal, write_draft
-from agent.journal.vocabulary import Kind, Phase
+from agent.journal.vocabulary import MESSAGE_KINDS, Kind, Phase
 
 
 def rewind(connection: Connection, draft: Draft, seq: int) -> None:
@@ -106,7 +106,14 @@ def _undo_run(connection: Connection, draft: Draft, run_id: str) -> None:
     own = find_records(connection, state.key, rows.c.run_id == run_id, rows.c.seq <= state.seq)
     if not own or not state.is_live(own[-1].seq):
         return
-    if own[-1].turn == state.turn:
+    later_turns = select(rows.c.seq).where(
+        rows.c.thread == state.key,
+        rows.c.seq > own[-1].seq,
+        rows.c.turn > own[-1].turn,
+        rows.c.live,
+        rows.c.kind.in_(MESSAGE_KINDS),
+    )
+    if connection.scalar(later_turns.limit(1)) is None:
         state.run_id = None
         rewind(connection, draft, own[0].seq - 1)
         return

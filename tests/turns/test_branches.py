@@ -235,3 +235,13 @@ async def test_an_erased_thread_does_not_come_back_from_a_foreign_checkpointer(
     else:
         await build_agent(world.model, settings=settings).threads.delete("t")
     assert len((await graph.ainvoke(say("hi"), on(user_id="ann")))["messages"]) == 2
+
+
+async def test_runs_rolled_back_one_after_another_take_their_summaries_along(world, sqlite_url):
+    graph = world.agent(sqlite_url, summarize_at=4, keep_messages=2)
+    first = await graph.ainvoke(say("one"), on())
+    for run in ("two", "three"):
+        await graph.ainvoke(say(run), on(run_id=run))
+    for run in ("three", "two"):
+        await graph.checkpointer.adelete_for_runs([run])
+    assert (await graph.aget_state(on())).values == first
