@@ -19,6 +19,8 @@ from agent.retrieval import Hit, excerpt
 from agent.retrieval.scoring import pairs
 
 HITS = 200
+# Less than for documents: small talk is near in meaning to much, and lending spreads the error.
+MEANING_WEIGHT = 0.35
 _LENDERS = 50
 # The part of a score that goes to each of the two messages before, itself, and the two after.
 _LENT = (0.25, 0.25, 1, 0.5, 0.25)
@@ -56,6 +58,20 @@ def _records_at(places: Iterable[Place], columns: str) -> str:
     )
 
 
+def _rows_at(connection: Connection, places: Iterable[Place]) -> dict[Place, Any]:
+    columns = ", ".join([*(f"j.{column.name}" for column in _RECORD), _THREAD_ID])
+    statement = text(_records_at(places, columns)).columns(*_RECORD, threads.c.thread_id)
+    return {(row.thread, row.seq): row for row in connection.execute(statement)}
+
+
+def with_text(connection: Connection, hits: list[Hit]) -> list[Hit]:
+    """The hits, each with the words that it was indexed by."""
+    placed = [((hit.thread, hit.seq), hit) for hit in hits if hit.thread and hit.seq]
+    rows = _rows_at(connection, (place for place, _ in placed)) if placed else {}
+    said = {place: text_in(row) for place, row in rows.items()}
+    return [hit._replace(text=said[place][hit.start : hit.stop]) for place, hit in placed]
+
+
 def passages_for(
     connection: Connection, hits: Sequence[Hit], query: str, chars: int, before: Place | None
 ) -> list[Recalled]:
@@ -76,9 +92,7 @@ def passages_for(
     ranked = sorted(filter(is_earlier, scores), key=lambda p: (scores[p], p), reverse=True)
     # The best match leads, even where a crowd of weak ones have lent each other more.
     ranked = list(dict.fromkeys([next(iter(found)), *ranked]))[: chars // _CHARS_PER_CANDIDATE]
-    columns = ", ".join([*(f"j.{column.name}" for column in _RECORD), _THREAD_ID])
-    statement = text(_records_at(ranked, columns)).columns(*_RECORD, threads.c.thread_id)
-    rows = {(row.thread, row.seq): row for row in connection.execute(statement)}
+    rows = _rows_at(connection, ranked)
 
     lines: dict[Place, Line] = {}
     room = chars

@@ -13,7 +13,7 @@ from agent.journal.vocabulary import Effect
 from agent.memory.bookmarks import Owner
 from agent.memory.indexing import collection_of, index_unread
 from agent.memory.jobs import Jobs
-from agent.memory.ranking import HITS, Place, passages_for
+from agent.memory.ranking import HITS, MEANING_WEIGHT, Place, passages_for, with_text
 from agent.memory.recollection import Recollection
 from agent.retrieval import Index
 from agent.retrieval.index import check_query
@@ -31,7 +31,9 @@ class Recall:
     def __init__(self, journal: Journal, embeddings: Embeddings | None, jobs: Jobs) -> None:
         self._journal = journal
         self._database = journal.database
-        self._index = Index(journal.database, journal.settings, embeddings)
+        self._index = Index(
+            journal.database, journal.settings, embeddings, meaning_weight=MEANING_WEIGHT
+        )
         self._jobs = jobs
 
     async def index(self, owner: Owner, thread: int | None = None) -> None:
@@ -39,15 +41,13 @@ class Recall:
         await index_unread(self._database, self._index, owner, thread)
 
     async def embed_missing(self, owner: Owner) -> None:
-        await self._index.embed_missing(collection_of(owner))
+        await self._index.embed_missing(collection_of(owner), with_text)
 
     async def search(self, owner: Owner, query: str, before: Place | None = None) -> Recollection:
         check_query(query, HITS)
         indexing = self._jobs.queue("indexing", owner, partial(self.index, owner))
         is_current = await settled(indexing, _CATCH_UP_SECONDS) and indexing.result()
-        hits, degraded = await self._index.search(
-            collection_of(owner), query, HITS, with_text=False
-        )
+        hits, degraded = await self._index.search(collection_of(owner), query, HITS)
         if degraded:
             self._jobs.start("embedding", owner, partial(self.embed_missing, owner))
         chars = self._journal.settings.recall_chars

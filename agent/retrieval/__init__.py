@@ -18,9 +18,8 @@ BM25 over stemmed words and Chinese characters and bigrams; hybrid when given `E
     found.hits                                       # `Hit`s, best first
     found.degraded, batch.degraded                   # reasons; empty when all is well
 
-A `Passage` with `thread` and `seq` points into that journal row's `content`, from `start`, and
-its text is not stored again. It is found only while the row is live. To lend scores to
-neighbouring turns, ask for a few hundred hits `with_text=False`: that costs little more than ten.
+A `Passage` with `thread` and `seq` points into that journal row's text, from `start`. Its text is
+not stored again, so its hits have none, and it is found only while the row is live.
 
 Adding the same passage twice indexes it twice. Guard against that with a record of your own in
 the same transaction: `lock(connection, collection)` first makes check-then-add safe. When an

@@ -1,7 +1,7 @@
 """The index's async side: preparing passages, searching, and making up for missing embeddings."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,8 @@ from agent.settings import Settings
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
 
+WithText = Callable[[Connection, list[Hit]], list[Hit]]
+
 MAX_QUERY_CHARS = 2000
 _EMBEDDED_PER_COMMIT = 252
 _NAMED = collections.c.name == bindparam("name")
@@ -42,10 +44,16 @@ def check_query(query: str, k: int) -> None:
 
 class Index:
     def __init__(
-        self, database: Database, settings: Settings, embeddings: "Embeddings | None" = None
+        self,
+        database: Database,
+        settings: Settings,
+        embeddings: "Embeddings | None" = None,
+        *,
+        meaning_weight: float = scoring.MEANING_WEIGHT,
     ) -> None:
         self._database = database
         self._embedder = None if embeddings is None else Embedder(embeddings, settings)
+        self._meaning_weight = meaning_weight
         self._vectors = VectorCache()
 
     async def prepare(self, new: Sequence[Passage]) -> Batch:
@@ -68,12 +76,8 @@ class Index:
         k: int = 10,
         *,
         sources: Sequence[str] | None = None,
-        with_text: bool = True,
     ) -> Found:
-        """The best `k` passages, of `sources` alone if given.
-
-        Without `with_text`, hits that point at the journal have an empty text.
-        """
+        """The best `k` passages, of `sources` alone if given."""
         check_query(query, k)
         meaning = None
         degraded: tuple[str, ...] = ()
@@ -86,7 +90,6 @@ class Index:
         def work(connection: Connection) -> Found:
             with transaction(connection, snapshot=True):
                 hits, gaps = self._search(connection, collection, query, meaning, k, sources)
-                hits = reading.with_journal_text(connection, hits) if with_text else hits
                 return Found(hits, degraded + gaps)
 
         return await self._database.read(work)
@@ -120,7 +123,7 @@ class Index:
             cosines = self._vectors.similarities(connection, key, *meaning, roster["number"])[
                 wanted
             ]
-            scores = scoring.blended(scores, cosines)
+            scores = scoring.blended(scores, cosines, self._meaning_weight)
             if missing := np.count_nonzero(np.isnan(cosines)):
                 degraded = (
                     f"{missing} of {len(numbers)} passages have no embedding from the current "
@@ -130,10 +133,13 @@ class Index:
             reading.best_hits(connection, key, numbers, scoring.scaled(scores), k), degraded
         )
 
-    async def embed_missing(self, collection: Collection) -> tuple[str, ...]:
+    async def embed_missing(
+        self, collection: Collection, with_text: WithText = lambda _, hits: hits
+    ) -> tuple[str, ...]:
         """Embed the passages that the current model has not. Returns why it stopped short.
 
-        It commits as it goes, so it can be cancelled and called again.
+        It commits as it goes, so it can be cancelled and called again. `with_text` fills in the
+        text of passages that point at the journal.
         """
         if self._embedder is None:
             return ()
@@ -143,9 +149,10 @@ class Index:
             return (str(failure),)
         after = -1
         while True:
-            key, hits = await self._database.read(
-                partial(_unembedded, collection=collection, probe=probe, after=after), slow=True
+            read = partial(
+                _unembedded, collection=collection, probe=probe, after=after, with_text=with_text
             )
+            key, hits = await self._database.read(read, slow=True)
             if not hits:
                 return ()
             new = await self._embedder.passages([searchable(h.heading, h.text) for h in hits])
@@ -159,7 +166,7 @@ class Index:
 
 
 def _unembedded(
-    connection: Connection, collection: Collection, probe: bytes, after: int
+    connection: Connection, collection: Collection, probe: bytes, after: int, with_text: WithText
 ) -> tuple[int, list[Hit]]:
     with transaction(connection, snapshot=True):
         key = connection.scalar(_KEY, {"name": collection.stored_name}) or 0
@@ -176,4 +183,4 @@ def _unembedded(
         )
         scores = dict.fromkeys(connection.scalars(statement), 0.0)
         hits = reading.read_hits(connection, key, scores, live_only=False)
-        return key, reading.with_journal_text(connection, hits)
+        return key, with_text(connection, hits)

@@ -1,15 +1,14 @@
-"""From scores to hits: the passages' rows, and the journal's text for those that point there."""
+"""From scores to hits: the rows of the best passages."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, bindparam, or_, select, text
+from sqlalchemy import Connection, bindparam, or_, select
 
 from agent.db.schema.journal import journal
 from agent.db.schema.retrieval import passages
 from agent.retrieval.records import Hit
-from agent.retrieval.scoring import for_each_pair
 from agent.retrieval.vectors import Floats
 
 _MOST_PER_READ = 2000
@@ -53,16 +52,3 @@ def read_hits(
     rows = connection.execute(statement, {"collection": collection, "numbers": list(scores)})
     hits = {number: Hit(number, scores[number], own or "", *rest) for number, own, *rest in rows}
     return [hits[number] for number in scores if number in hits]
-
-
-def with_journal_text(connection: Connection, hits: Sequence[Hit]) -> list[Hit]:
-    wanted = {(hit.thread, hit.seq) for hit in hits if hit.thread and hit.seq is not None}
-    if not wanted:
-        return list(hits)
-    lookup = "SELECT content FROM turnkeep_journal WHERE thread = column1 AND seq = column2"
-    statement = text(for_each_pair(wanted, lookup)).columns(found=journal.c.content.type)
-    said = {(thread, seq): content or "" for thread, seq, content in connection.execute(statement)}
-    return [
-        hit._replace(text=hit.text or said.get((hit.thread, hit.seq), "")[hit.start : hit.stop])
-        for hit in hits
-    ]

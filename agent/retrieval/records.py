@@ -27,7 +27,7 @@ class Passage(NamedTuple):
     start: int = 0
     # The key of the thread that it came from, and is erased with.
     thread: int | None = None
-    # The journal row of that thread whose content holds the text.
+    # The journal row of that thread that holds the text.
     seq: int | None = None
 
 

@@ -15,7 +15,7 @@ from agent.retrieval.vectors import Floats
 _K1 = 1.2
 _B = 0.75
 # The passage nearest in meaning gains at most this much, in the units of `bm25`.
-_MEANING_WEIGHT = 0.75
+MEANING_WEIGHT = 0.75
 # What three or four rare words in common score. From there on, meaning only breaks ties.
 _SURE_MATCH = 1.5
 _LEAST_DOUBT = 0.01
@@ -64,11 +64,12 @@ def _read_blocks(
     blocks: dict[int, dict[int, Block]] = defaultdict(dict)
     if wanted:
         decompressor = zstandard.ZstdDecompressor()
-        lookup = (
-            f"SELECT postings FROM turnkeep_index_blocks WHERE collection = {collection:d}"
-            " AND segment = column1 AND bucket = column2"
+        # Unlike a join, this takes the index even while Postgres's statistics lag behind an import.
+        rows = connection.exec_driver_sql(
+            "SELECT column1, column2, (SELECT postings FROM turnkeep_index_blocks"
+            f" WHERE collection = {collection:d} AND segment = column1 AND bucket = column2)"
+            f" FROM {pairs(wanted)}"
         )
-        rows = connection.exec_driver_sql(for_each_pair(wanted, lookup))
         for segment, bucket, stored in rows:
             blocks[segment][bucket] = Block(stored, decompressor)
     return blocks
@@ -79,19 +80,11 @@ def pairs(values: set[tuple[int, int]]) -> str:
     return f"(VALUES {','.join(f'({a:d},{b:d})' for a, b in sorted(values))}) AS pair"
 
 
-def for_each_pair(values: set[tuple[int, int]], lookup: str) -> str:
-    """SQL for each pair and what `lookup` finds for it, as `column1` and `column2`.
-
-    Unlike a join, this takes the index even while Postgres's statistics lag behind an import.
-    """
-    return f"SELECT column1, column2, ({lookup}) AS found FROM {pairs(values)}"
-
-
 def scaled(scores: Floats) -> Floats:
     return scores / (scores.max() or 1)
 
 
-def blended(words: Floats, cosines: Floats) -> Floats:
+def blended(words: Floats, cosines: Floats, meaning_weight: float) -> Floats:
     """Add meaning to words, and the less so the surer the best match by words is.
 
     A fixed blend, of ranks or of scores, lets a model that is weak in a language outvote a sure
@@ -105,5 +98,5 @@ def blended(words: Floats, cosines: Floats) -> Floats:
     meaning = scaled(words)
     meaning[known] = scaled(np.maximum(measured - usual, 0))
     doubt = max(1 - float(words.max()) / _SURE_MATCH, _LEAST_DOUBT)
-    result: Floats = words + _MEANING_WEIGHT * doubt * meaning
+    result: Floats = words + meaning_weight * doubt * meaning
     return result

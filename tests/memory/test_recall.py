@@ -151,6 +151,23 @@ async def test_embeddings_find_other_words_and_their_failure_is_told_and_mended(
     assert not found.degraded and "puppy" in str(found.passages[0])
 
 
+async def test_a_word_in_common_outranks_mere_nearness_in_meaning(sqlite_url):
+    graph = agent_on(sqlite_url, embeddings=Synonyms())
+    for text in ("Rex barks", "What a puppy", *(f"Note {n}" for n in range(3))):
+        await graph.ainvoke(say(text), on(text, user_id="ann"))
+    found = await graph.memory.recall("Rex dog", user_id="ann")
+    assert [passage.thread_id for passage in found.passages[:2]] == ["Rex barks", "What a puppy"]
+
+
+async def test_content_blocks_that_are_embedded_late_are_embedded_as_text(database_url):
+    before = agent_on(database_url)
+    await before.ainvoke(say([{"type": "text", "text": "I adopted a puppy"}]), on(user_id="ann"))
+    await before.memory.catch_up("ann")
+    embeddings = Synonyms()
+    await agent_on(database_url, embeddings=embeddings).memory.catch_up("ann")
+    assert embeddings.embedded[-2:] == ["I adopted a puppy", "Noted."]
+
+
 async def test_a_search_that_cannot_wait_for_the_index_says_so(sqlite_url, monkeypatch):
     monkeypatch.setattr(recall_module, "_CATCH_UP_SECONDS", 0.01)
     embeddings = Synonyms()

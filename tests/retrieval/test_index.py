@@ -173,10 +173,15 @@ async def test_journal_passages_follow_the_live_branch(shelf):
         Passage(said[0][7:], start=7, thread=key, seq=1),
         *(Passage(said[seq - 1], thread=key, seq=seq) for seq in range(2, 11)),
     )
-    assert await shelf.texts("bees", 1) == ["bees bees"]
+
+    async def best():
+        (hit,) = (await shelf.index.search(NOTES, "bees", 1)).hits
+        return said[hit.seq - 1][hit.start : hit.stop]
+
+    assert await best() == "bees bees"
     discard = update(journal).where(journal.c.seq > 1).values(live=False)
     await shelf.database.write(lambda c: c.execute(discard).rowcount)
-    assert await shelf.texts("bees", 1) == ["I keep bees\0"]
+    assert await best() == "I keep bees\0"
     assert set(await shelf.rows(select(tables.passages.c.text))) == {(None,)}
 
 
