@@ -79,6 +79,15 @@ async def test_newer_means_said_later_not_learned_later(sqlite_url):
     assert await Desk(sqlite_url).profile() == {"city": "Rome"}
 
 
+async def test_a_later_no_overrides_a_yes(sqlite_url):
+    desk = Desk(sqlite_url)
+    desk.utility.function = lambda m: json.dumps({"vegetarian": "longer" not in m[-1].text})
+    await desk.hear("I am a vegetarian")
+    assert await desk.profile() == {"vegetarian": "true"}
+    await desk.hear("I am no longer a vegetarian")
+    assert await desk.profile() == {"vegetarian": "false"}
+
+
 async def test_nothing_from_a_tool_or_the_assistant_enters(sqlite_url):
     desk = Desk(sqlite_url, summarize_at=4)
     await desk.hear("!browse")  # the answer repeats the page
