@@ -13,6 +13,7 @@ from agent.evals.intents import Classifier, ModelClassifier, first_tool
 from agent.evals.judge import Verdict, judge_answer
 from agent.evals.records import CHAT, ERROR, CaseResult, Setup, Thresholds, Tokens
 from agent.evals.sandbox import Conversation, Sandbox, describe_error
+from agent.memory.scribe import is_language_model
 from agent.providers import Chat
 from agent.text import shortened, well_formed
 from agent.tools.effects import Policy
@@ -35,6 +36,7 @@ class Examiner:
         parts = sandbox.agent.parts
         recipe, tools = parts.recipe, parts.toolbox.tools
         self._timeout = parts.settings.turn_timeout_seconds
+        self._judge_seconds = parts.settings.utility_timeout_seconds
         self._judge = judge and Chat(judge, parts.settings)
         self._spelling = Spelling([*(tool.name for tool in tools), CHAT])
         self.cases = [self._spelling.applied_to(case) for case in cases]
@@ -79,7 +81,9 @@ class Examiner:
                 error = f"The classifier failed: {describe_error(failure)}"
         verdict = Verdict()
         if self._judge and not conversation.error:
-            verdict = await judge_answer(self._judge, conversation, case.reference)
+            verdict = await judge_answer(
+                self._judge, conversation, case.reference, self._judge_seconds
+            )
 
         intent_ok = None if case.expected_intent is None else intent == case.expected_intent
         tools_ok = self._used_expected_tools(case, conversation)
@@ -126,10 +130,6 @@ class Examiner:
         expected = set(case.expected_tools)
         started = {call.tool for call in conversation.calls if call.started}
         return expected <= started and not (started - expected) & self._sandbox.acting_tools
-
-
-def is_language_model(model: BaseChatModel) -> bool:
-    return getattr(model, "is_language_model", True)
 
 
 def _describe(model: Any) -> str:

@@ -1,5 +1,6 @@
 """A model's scores for an answer."""
 
+import asyncio
 import json
 from typing import Any, NamedTuple
 
@@ -7,10 +8,10 @@ from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
 from pydantic import ValidationError
 
 from agent.errors import ModelError
-from agent.evals.intents import without_thoughts
 from agent.evals.records import JudgeStatus, Scores, Tokens
 from agent.evals.sandbox import Conversation, describe_error
 from agent.journal.messages import calls_of
+from agent.memory.scribe import without_thoughts
 from agent.providers import Chat
 from agent.text import shortened, well_formed
 
@@ -45,14 +46,17 @@ class Verdict(NamedTuple):
         return "judged" if self.scores else "judge_failed" if self.error else "no_judge"
 
 
-async def judge_answer(chat: Chat, conversation: Conversation, reference: str | None) -> Verdict:
+async def judge_answer(
+    chat: Chat, conversation: Conversation, reference: str | None, seconds: float
+) -> Verdict:
     material = {"conversation": _steps_of(conversation), "final_answer": conversation.answer}
     if reference:
         material["reference"] = reference
     asked = HumanMessage(json.dumps(material, ensure_ascii=False, default=str))
     tokens = None
     try:
-        reply = await chat.ask([SystemMessage(RUBRIC), asked])
+        async with asyncio.timeout(seconds):
+            reply = await chat.ask([SystemMessage(RUBRIC), asked])
         tokens = Tokens.of(reply)
         scores, reason = _read_scores(without_thoughts(reply.text))
     except Exception as error:
@@ -74,7 +78,7 @@ def _steps_of(conversation: Conversation) -> list[dict[str, Any]]:
 
 def _read_scores(reply: str) -> tuple[Scores, str | None]:
     """Models wrap the object in a code fence or a sentence."""
-    quoted = repr(shortened(reply.strip(), 300))
+    quoted = repr(shortened(reply, 300))
     try:
         found = json.loads(reply[reply.index("{") : reply.rindex("}") + 1], strict=False)
     except ValueError:

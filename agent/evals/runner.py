@@ -11,12 +11,13 @@ from langchain_core.language_models import BaseChatModel
 from agent.errors import ConfigurationError, InvalidInput
 from agent.evals.case_files import read_cases
 from agent.evals.cases import Case, checked_cases
-from agent.evals.examiner import ClassifierChoice, Examiner, is_language_model
+from agent.evals.examiner import ClassifierChoice, Examiner
 from agent.evals.recorder import Recorder, planned_cases
 from agent.evals.records import CaseResult, Run, Thresholds
 from agent.evals.runs import Runs
 from agent.evals.sandbox import Conversation, open_sandbox
 from agent.graph.compiled import Agent
+from agent.memory.scribe import is_language_model
 from agent.text import checked_id
 
 _CUT_SHORT = "The run was interrupted in this case. It is not run again: its tools really act."

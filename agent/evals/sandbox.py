@@ -5,8 +5,6 @@ hook. Tools that are not `read` are replaced with stand-ins.
 """
 
 import asyncio
-import shutil
-import tempfile
 import time
 import uuid
 from collections import defaultdict
@@ -18,11 +16,11 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.types import Command
-from sqlalchemy import URL
 
 from agent.errors import ConfigurationError, NotFound
 from agent.evals.cases import Case
 from agent.evals.records import ToolUse
+from agent.evals.scratch import ScratchDatabase
 from agent.graph.build import build_agent
 from agent.graph.compiled import Agent
 from agent.journal.vocabulary import Effect, Status
@@ -55,14 +53,13 @@ def describe_error(error: BaseException) -> str:
 
 
 class Sandbox:
-    def __init__(self, original: Agent, folder: str, real_tools: Collection[str]) -> None:
+    def __init__(self, original: Agent, url: str, real_tools: Collection[str]) -> None:
         recipe = original.parts.recipe
         self.acting_tools = {t.name for t in recipe.tools if Policy.of(t).effect is not Effect.READ}
         if unknown := set(real_tools) - {tool.name for tool in recipe.tools}:
             raise ConfigurationError(f"The agent has no tool named {min(unknown)!r} to really run.")
         self.real_tools = self.acting_tools & set(real_tools)
         self._simulated = self.acting_tools - self.real_tools
-        url = URL.create("sqlite", database=f"{folder}/cases.db").render_as_string()
         # Upkeep of quiet threads would start when their database is long gone.
         changed = {"database_url": url, "redis_url": None, "quiet_seconds": _A_DAY}
         tools = [_stand_in(t) if t.name in self._simulated else _unguarded(t) for t in recipe.tools]
@@ -123,9 +120,9 @@ class Sandbox:
 @asynccontextmanager
 async def open_sandbox(original: Agent, real_tools: Collection[str]) -> AsyncIterator[Sandbox]:
     async with AsyncExitStack() as clean_up:
-        folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="turnkeep-eval-")
-        clean_up.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
-        sandbox = Sandbox(original, folder, real_tools)
+        scratch = await asyncio.to_thread(ScratchDatabase)
+        clean_up.push_async_callback(asyncio.to_thread, scratch.remove)
+        sandbox = Sandbox(original, scratch.url, real_tools)
         clean_up.callback(sandbox.agent.parts.journal.database.close)
         yield sandbox
         await sandbox.agent.memory.settle()

@@ -27,7 +27,7 @@ from agent.memory.profiles import Profiles
 from agent.memory.prompts import Prompts
 from agent.memory.recall import Recall
 from agent.memory.recollection import Recollection
-from agent.memory.scribe import Scribe
+from agent.memory.scribe import Scribe, is_language_model
 from agent.memory.summaries import Episode, Summaries, read_episodes
 from agent.memory.tokens import budget_after, message_tokens
 from agent.memory.upkeep import Upkeep
@@ -51,9 +51,7 @@ class Memory:
     ) -> None:
         settings = journal.settings
         writer = utility_model or model
-        # A keyless stand-in says so, and is never asked for a summary or a profile.
-        can_write = getattr(writer, "is_language_model", True)
-        scribe = Scribe(writer, settings) if writer and can_write else None
+        scribe = Scribe(writer, settings) if writer and is_language_model(writer) else None
         self._journal = journal
         self._database = journal.database
         self._savers = savers

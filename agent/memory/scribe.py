@@ -3,25 +3,16 @@
 import asyncio
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
 from agent.errors import ModelError
 from agent.journal.messages import calls_of
 from agent.memory.excerpts import excerpt
 from agent.memory.tokens import PER_MESSAGE, count_tokens
 from agent.providers import Chat
+from agent.providers.arguments import FINISH_KEYS, early_stop
 from agent.settings import Settings
 from agent.text import well_formed
-
-_UNFINISHED = {
-    "length",
-    "max_tokens",
-    "max_output_tokens",
-    "incomplete",
-    "content_filter",
-    "refusal",
-}
-_WHY_IT_ENDED = ("finish_reason", "stop_reason", "done_reason", "status")
 
 
 class UnfitReply(ModelError):
@@ -38,14 +29,27 @@ class Scribe:
         request = [SystemMessage(task), HumanMessage(excerpt(material, room_for(task, budget)))]
         async with asyncio.timeout(self._timeout):
             reply = await self._chat.ask(request)
-        endings = {str(reply.response_metadata.get(key)).lower() for key in _WHY_IT_ENDED}
-        if endings & _UNFINISHED or reply.additional_kwargs.get("refusal"):
+        if early_stop(reply) or _is_refusal(reply):
             raise UnfitReply("cut off or refused")
-        # Some servers leave a reasoning model's thoughts in the text.
-        text = reply.text.rpartition("</think>")[2].strip()
+        text = without_thoughts(reply.text)
         if not text or text.startswith("<think>") or calls_of(reply):
             raise UnfitReply("no text")
         return well_formed(text)
+
+
+def _is_refusal(reply: AIMessage) -> bool:
+    endings = [reply.response_metadata.get(key) for key in FINISH_KEYS]
+    return "refusal" in endings or bool(reply.additional_kwargs.get("refusal"))
+
+
+def without_thoughts(reply: str) -> str:
+    """Some servers leave a reasoning model's thoughts in the text, before the answer."""
+    return reply.rpartition("</think>")[2].strip()
+
+
+def is_language_model(model: BaseChatModel) -> bool:
+    """A keyless stand-in says that it is none, and is never asked to write or to judge."""
+    return getattr(model, "is_language_model", True)
 
 
 def room_for(task: str, budget: int) -> int:

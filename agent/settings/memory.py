@@ -24,7 +24,7 @@ class MemorySettings(BaseModel):
         2, ge=0, description="How long a finished run waits for its summary, which then goes on."
     )
     utility_timeout_seconds: float = Field(
-        180, gt=0, description="How long the model may take over a summary or a profile."
+        180, gt=0, description="How long a summary, a profile or a judge's scores may take."
     )
     learn_profiles: bool = Field(
         True, description="Whether the utility model notes what users say about themselves."

@@ -11,6 +11,7 @@ from agent.cli import main
 from agent.desk.shop import Shop
 from agent.evals.judge import RUBRIC
 from agent.evals.records import Scores
+from agent.evals.scratch import ScratchDatabase
 from tests.support.mock_provider import MockProvider
 
 CLEAN = """id,input,expected_intent,expected_tools
@@ -133,12 +134,15 @@ def test_a_killed_run_is_seen_as_such_and_resumed(monkeypatch, tmp_path):
     monkeypatch.setenv("TURNKEEP_TOOLS", "slow_tool:look_up_order")
     monkeypatch.setenv("TURNKEEP_LEASE_SECONDS", "1")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     command = [sys.executable, "-m", "agent.cli", "eval", "run", "cases.csv", "--concurrency", "1"]
     with subprocess.Popen(command) as process:
         try:
             while not Path("reached").exists():
                 assert process.poll() is None
                 time.sleep(0.05)
+            ScratchDatabase().remove()  # as another evaluation would
+            assert len(list(tmp_path.glob("turnkeep-eval-*"))) == 1
         finally:
             process.kill()
     while (killed := turnkeep_eval("show", "--json"))["status"] == "RUNNING":
@@ -150,3 +154,4 @@ def test_a_killed_run_is_seen_as_such_and_resumed(monkeypatch, tmp_path):
 
     assert (run["id"], run["status"], run["passed"]) == (1, "COMPLETED", 3)
     assert sorted(Path("looked-up").read_text().split()) == ["1001", "1002", "1002", "1003"]
+    assert not list(tmp_path.glob("turnkeep-eval-*"))

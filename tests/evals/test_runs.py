@@ -272,6 +272,15 @@ async def test_judged_failed_and_unjudged_cases_are_counted_apart(agent):
     assert (await evaluate(agent, cases[:3], judge=judge, thresholds=lenient)).summary.passed == 3
 
 
+async def test_a_judge_that_never_answers_fails_and_the_run_ends(sqlite_url):
+    settings = Settings(database_url=sqlite_url, utility_timeout_seconds=0.01)
+    judge = FunctionModel(lambda _: asyncio.Event().wait())
+    run = await evaluate(
+        build_agent(FunctionModel(), settings=settings), [case("a", "hi")], judge=judge
+    )
+    assert (run.status, run.cases[0].judge_error) == ("COMPLETED", "TimeoutError")
+
+
 async def test_the_utility_model_judges_by_default(settings):
     judge = FunctionModel(lambda _: scores())
     agent = build_agent(FunctionModel(), settings=settings, utility_model=judge)
@@ -286,7 +295,7 @@ async def test_the_model_picks_from_the_labels_of_the_cases(settings):
     replies = {
         "card": "card",
         "Label: `Card not working`.": "card_not_working",
-        "退款。": "退款",
+        "用户的意图是退款。": "退款",
         "card or 退款": "(unclear)",
         "discard": "(unclear)",
     }
