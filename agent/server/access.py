@@ -45,7 +45,7 @@ def build_auth(agent: Agent, graph_id: str, tokens: Tokens) -> Auth:
     async def authorize(ctx: Auth.types.AuthContext, value: Any) -> _Filter:
         if tokens.are_required and is_studio(ctx.user) and not ctx.user.is_authenticated:
             # `langgraph dev` takes anyone's word for being Studio.
-            raise not_signed_in("This server takes tokens, so Studio must send one too.")
+            raise not_signed_in("This server takes tokens, and cannot tell who Studio's user is.")
         caller = caller_from(ctx.user, ctx.permissions)
         with errors_as_http():
             if ctx.resource == "threads":
@@ -75,17 +75,24 @@ def _spell_thread_id_canonically(scope: dict[str, Any]) -> None:
 
 async def _on_threads(agent: Agent, caller: Caller, action: str, value: Any) -> _Filter:
     named = [str(name) for name in value.get("thread_ids") or [value.get("thread_id")] if name]
-    creates = action in ("create", "create_run")
-    owners = await _owners(agent, named) if creates or not caller.is_operator else []
+    owners = await _owners(agent, named)
     if not caller.is_operator and any(owner != caller.name for owner in owners):
         raise NotFound("There is no such thread.")
     if action == "delete" and value.get("run_id"):
         await _check_run_is_on_thread(agent, str(value["run_id"]), named[0])
-    if creates or not caller.is_operator:
+    if action in ("create", "create_run") or not caller.is_operator:
         owner = owners[0] if owners else caller.name if caller.is_signed_in else None
         if owner is not None and value.get("metadata") is not None:
             value["metadata"][OWNER] = owner
-    return None if caller.is_operator else {OWNER: caller.name}
+    # A journal belongs to whoever speaks first, so an operator must not start another user's.
+    starts = caller.is_signed_in and not owners and _may_add_messages(action, value)
+    return {OWNER: caller.name} if starts or not caller.is_operator else None
+
+
+def _may_add_messages(action: str, value: Any) -> bool:
+    if action == "create_run":
+        return (value["kwargs"].get("command") or {}).get("resume") is None
+    return action == "update" and "metadata" not in value  # which is how `update_state` asks
 
 
 async def _owners(agent: Agent, thread_ids: list[str]) -> list[str | None]:

@@ -13,7 +13,7 @@ from langgraph_api.command import map_cmd  # type: ignore[import-untyped]
 from langgraph_sdk import get_client
 from langgraph_sdk.errors import NotFoundError
 
-from agent.errors import NotFound, StaleDecision
+from agent.errors import NotAllowed, NotFound, StaleDecision
 from agent.graph.arrival import look_up, sort_out
 from agent.graph.compiled import Agent
 from agent.graph.gate import refuse_while_waiting
@@ -34,8 +34,7 @@ async def screen_run(agent: Agent, graph_id: str, run: Mapping[str, Any]) -> Non
         command = given.get("command")
         read_input(request, map_cmd(command) if command else given.get("input"), settings)
         state = await agent.parts.journal.load(request.thread_id)
-        if state.phase is Phase.WAITING and not await _may_fork(agent, request):
-            await _screen_on_waiting_thread(agent, request, state)
+        await _screen_on_thread(agent, request, state)
     if settings.rate_limit is not False:
         await agent.count_run(request)
 
@@ -57,12 +56,19 @@ async def _may_fork(agent: Agent, request: Request) -> bool:
     return latest is None or latest.checkpoint["id"] != request.checkpoint_id
 
 
-async def _screen_on_waiting_thread(agent: Agent, request: Request, state: ThreadState) -> None:
+async def _screen_on_thread(agent: Agent, request: Request, state: ThreadState) -> None:
+    if request.messages and state.key and request.user_id not in (None, state.user_id):
+        raise NotAllowed(f"Thread {state.thread_id!r} belongs to another user.")
+    decides = request.resume is not None and not request.cancels
+    if decides and state.phase is Phase.IDLE:
+        raise StaleDecision("The thread is not waiting for a decision.")
+    if state.phase is not Phase.WAITING or await _may_fork(agent, request):
+        return
     if request.messages:
         known = await agent.parts.journal.database.read(lambda c: look_up(c, state, request))
         if not sort_out(request, state, known, None).resent:
             refuse_while_waiting(state)
-    elif request.resume is not None and not request.cancels:
+    elif decides:
         try:  # on a draft that is thrown away
             decider = Decider(Draft(state), request.caller, agent.parts.toolbox)
             decider.apply(request.resume, frozenset())

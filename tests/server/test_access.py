@@ -6,7 +6,7 @@ import uuid
 
 import jwt
 import pytest
-from langgraph_sdk.errors import PermissionDeniedError
+from langgraph_sdk.errors import NotFoundError, PermissionDeniedError
 
 from agent import Settings, build_agent
 from tests.server.dev_server import SECRET, Chat, say, texts, token
@@ -159,10 +159,18 @@ async def test_update_state_knows_who_is_signed_in(server):
 
 async def test_an_operator_does_not_speak_in_a_users_thread(server):
     chat = Chat(server)
+    operator = Chat(server, "olive", chat.id)
+    await chat.client.threads.create(thread_id=chat.id, graph_id="agent")
+    with pytest.raises(NotFoundError):
+        await operator.start("before its first message")
+    with pytest.raises(PermissionDeniedError):
+        await operator.client.threads.update_state(chat.id, say("before its first message"))
     await chat.send("hi")
-    with pytest.raises(Exception, match="belongs to another user"):
-        await Chat(server, "olive", chat.id).send("as if from the user")
-    assert (await chat.client.threads.get(chat.id))["metadata"]["owner"] == chat.user
+    with pytest.raises(PermissionDeniedError, match="belongs to another user"):
+        await operator.start("as if from the user", multitask_strategy="interrupt")
+    thread = await chat.client.threads.get(chat.id)
+    assert (thread["metadata"]["owner"], thread["status"]) == (chat.user, "idle")
+    assert await Chat(server, "olive").send("hi") == "echo: hi"
 
 
 async def test_a_thread_that_the_server_forgot_is_still_its_owners(foreign_server):

@@ -21,7 +21,9 @@ async def test_an_approval_is_asked_shown_and_given(chat):
     assert chat.effects() == []
 
     assert texts(await chat.approve())[-1] == "results: refund done"
-    await chat.approve(wait=False)  # a double click
+    with pytest.raises(ConflictError, match="not waiting"):
+        await chat.approve(wait=False)  # a late second click
+    assert (await chat.client.threads.get(chat.id))["status"] == "idle"
     assert await chat.send("!refund", id="m1") == "results: refund done"
     assert len(chat.effects()) == 1
     assert chat.calls()[0]["decided_by"] == "olive"
@@ -217,7 +219,7 @@ async def test_another_graph_on_the_server_takes_its_own_input(chat):
 async def test_a_double_click_does_not_approve_the_next_call(chat):
     await chat.send('!refund then !refund {"note": "again"}')
     await chat.approve()
-    with pytest.raises(ConflictError, match="must say what it decides"):
+    with pytest.raises(ConflictError, match="must say what it is for"):
         await chat.approve(wait=False)
     assert (await chat.client.threads.get(chat.id))["status"] == "interrupted"
     assert len(chat.effects()) == 1
