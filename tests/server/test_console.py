@@ -127,3 +127,13 @@ async def test_a_turn_that_stopped_in_a_tool_is_finished_from_the_console(server
     assert texts((await chat.client.threads.get(chat.id))["values"])[-1].startswith("results:")
     assert len(chat.effects()) == 1
     chat.release()
+
+
+async def test_an_effect_stays_on_the_timeline_when_its_messages_are_taken_back(server):
+    chat = Chat(server)
+    await chat.send("!pay")
+    *_, start = await chat.client.threads.get_history(chat.id, limit=100)
+    await chat.send("never mind", checkpoint=start["checkpoint"])
+    assert chat.transcript() == ["never mind", "echo: never mind"]
+    page = server.request("GET", f"/turnkeep/console/thread?thread_id={chat.id}", "olive").text
+    assert page.index("taken back") < page.index("pay done") < page.index("never mind")

@@ -22,6 +22,7 @@ class Moment(NamedTuple):
     """A message's role, `call` or `summary`."""
     text: str
     call: Call | None = None
+    is_taken_back: bool = False
 
 
 async def read_timeline(
@@ -43,6 +44,12 @@ async def read_timeline(
         for call in state.open_calls:
             at = call.started_at or thread.updated_at
             moments.append(Moment(call.reply_seq, at, "call", "", call))
+    for call in state.watched.values():
+        # An edit or a rollback takes back messages, but not what a tool did.
+        if not state.is_live(call.reply_seq) and (earlier or 0) <= call.reply_seq < end:
+            at = call.started_at or thread.updated_at
+            text = _text_of(call.result) if call.result else ""
+            moments.append(Moment(call.reply_seq, at, "call", text, call, is_taken_back=True))
     query = select(journal.c.seq, journal.c.at, journal.c.content).where(
         journal.c.thread == thread.key,
         journal.c.seq.between(earlier or 0, end - 1),
