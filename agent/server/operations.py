@@ -21,6 +21,7 @@ from agent.graph.callers import config_for
 from agent.graph.compiled import Agent
 from agent.journal.draft import Draft
 from agent.journal.ledger import LedgerEntry
+from agent.journal.listing import list_threads
 from agent.journal.vocabulary import Phase
 from agent.server.access import OWNER
 from agent.server.statuses import status_of
@@ -89,13 +90,16 @@ class Operations:
 
     async def carry_on(self, visitor: Visitor, thread_id: str, resume: Any = None) -> None:
         """Run the thread's open turn. Returns after a few seconds, if the turn takes longer."""
-        if _is_server_id(thread_id):
-            await self._started(self._run_on_server(visitor, thread_id, resume), thread_id)
-        else:
-            await self._started(self._run_here(visitor, thread_id, resume), thread_id)
+        run = self._run_on_server if _is_server_id(thread_id) else self._run_here
+        await self._started(run(visitor, thread_id, resume), thread_id)
 
     async def erase_thread(self, visitor: Visitor, thread_id: str) -> None:
-        await _erase_on_server(visitor, thread_id)
+        """Either side may lack it: the server keeps a first message that the gate refused."""
+        found = await list_threads(self._agent.parts.journal.database, thread_id=thread_id)
+        is_in_journal = any(visitor.may_see(info.user_id) for info in found)
+        if not (is_in_journal or await _on_server(visitor, "GET", thread_id)):
+            raise errors.NotFound(f"There is no thread {thread_id!r}.")
+        await _on_server(visitor, "DELETE", thread_id)
         await self._agent.threads.delete(thread_id)  # a foreign checkpointer has not
 
     async def erase_user(self, visitor: Visitor, user_id: str) -> None:
@@ -108,11 +112,11 @@ class Operations:
             thread_ids += [thread["thread_id"] for thread in found]
         known = await self._agent.threads.list(user_id=user_id, limit=None)
         for thread_id in {*thread_ids, *(info.thread_id for info in known)}:
-            await _erase_on_server(visitor, thread_id)
+            await _on_server(visitor, "DELETE", thread_id)
         await self._agent.memory.erase_user(user_id)
 
     async def _run_on_server(self, visitor: Visitor, thread_id: str, resume: Any) -> None:
-        thread = await visitor.ask_server("GET", f"/threads/{thread_id}")
+        thread = await _on_server(visitor, "GET", thread_id)
         assistant = thread and thread["metadata"].get("assistant_id")
         run = {"assistant_id": assistant or self._graph_id, "if_not_exists": "create"}
         command = {"command": {"resume": resume}} if resume else {}
@@ -142,10 +146,11 @@ class Operations:
             task.result()
 
 
-async def _erase_on_server(visitor: Visitor, thread_id: str) -> None:
-    """It keeps messages too, with its threads and runs."""
-    if _is_server_id(thread_id):
-        await visitor.ask_server("DELETE", f"/threads/{thread_id}")
+async def _on_server(visitor: Visitor, method: str, thread_id: str) -> Any:
+    """The server's own copy of a thread, which has messages too."""
+    if not _is_server_id(thread_id):
+        return None
+    return await visitor.ask_server(method, f"/threads/{thread_id}")
 
 
 def _reopen(draft: Draft) -> None:

@@ -46,6 +46,7 @@ class _CallsQuery(_Fields):
     status: Status | None = None
     tool: str | None = None
     needs_attention: bool = False
+    offset: Position = 0
     limit: _Limit = 100
 
 
@@ -119,12 +120,14 @@ class Routes:
         return info._asdict() | {"messages": [e.as_data() for e in entries], "next": next_page}
 
     async def _erase_thread(self, request: Request, visitor: Visitor) -> None:
-        info = await self._thread(request, visitor)
-        await self._operations.erase_thread(visitor, info.thread_id)
+        await self._operations.erase_thread(visitor, request.path_params["thread_id"])
 
     async def _calls(self, request: Request, visitor: Visitor) -> Any:
         query = read_fields(_CallsQuery, request.query_params)
-        return [entry._asdict() for entry in await self._agent.calls.list(**_own(query, visitor))]
+        filters = _own(query, visitor)
+        filters["limit"] += filters.pop("offset")
+        found = await self._agent.calls.list(**filters)
+        return [entry._asdict() for entry in found[query.offset :]]
 
     async def _decide(self, request: Request, visitor: Visitor) -> Any:
         entry = await self._call(request, visitor)

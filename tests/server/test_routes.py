@@ -20,6 +20,25 @@ async def test_the_transcript_comes_in_pages(server):
     assert rest["next"] is None
 
 
+async def test_the_ledger_comes_in_pages(server):
+    chat = Chat(server)
+    await chat.send("!look & !file & !pay")
+    pages = [
+        server.request("GET", f"/turnkeep/calls?limit=2&offset={offset}", chat.user).json()
+        for offset in (0, 2, 4)
+    ]
+    assert [[call["tool"] for call in page] for page in pages] == [["pay", "file"], ["look"], []]
+
+
+async def test_a_thread_that_only_the_server_has_is_erased_by_its_owner_alone(server):
+    chat = Chat(server)
+    await chat.start("never reached the journal", after_seconds=3600)
+    path = f"/turnkeep/threads/{chat.id}"
+    statuses = [server.request("DELETE", path, by).status_code for by in ("bob", *[chat.user] * 2)]
+    assert statuses == [404, 204, 404]
+    assert await chat.client.threads.search() == []
+
+
 @pytest.mark.parametrize("query", ["limit=0", "limit=many", f"before={2**70}", "stauts=idle"])
 def test_a_bad_query_is_named(server, query):
     response = server.request("GET", f"/turnkeep/threads?{query}", "olive")
