@@ -4,7 +4,18 @@ from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, literal_column, select, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Connection,
+    Select,
+    bindparam,
+    literal_column,
+    null,
+    select,
+    tuple_,
+    union_all,
+)
 
 from agent.checkpoint.compression import decompress
 from agent.checkpoint.stored import Body, Stored, Write, from_data
@@ -15,9 +26,9 @@ from agent.journal.reading import in_slices
 rows = checkpoints.c
 
 
-def of_kind(*kinds: int) -> ColumnElement[bool]:
-    # Spelled out: SQLAlchemy rewrites a statement with a list of parameters at each execution.
-    return rows.kind.in_([literal_column(str(kind)) for kind in kinds])
+def of_kind(kind: int) -> ColumnElement[bool]:
+    """One kind only: given several, Postgres may walk the whole thread to find a single id."""
+    return rows.kind == literal_column(str(kind))
 
 
 def key_of(thread_id: Any) -> ColumnElement[int]:
@@ -37,23 +48,28 @@ class Head(NamedTuple):
     generation: int
 
 
-_in_thread = rows.thread == key_of(bindparam("thread_id"))
-_in_namespace = _in_thread & (rows.ns == bindparam("ns"))
-_LATEST_ID = (
-    select(rows.id)
-    .where(_in_namespace, of_kind(CHECKPOINT))
-    .order_by(rows.id.desc())
-    .limit(literal_column("1"))
-    .correlate(None)
-    .scalar_subquery()
-)
-_WITH_WRITES = (
-    select(rows.id, rows.slot, rows.data, *checkpoint_threads.c)
-    .join_from(checkpoints, checkpoint_threads, rows.thread == checkpoint_threads.c.thread)
-    .where(_in_namespace, of_kind(CHECKPOINT, WRITE))
-)
-_LATEST = _WITH_WRITES.where(rows.id == _LATEST_ID)
-_NAMED = _WITH_WRITES.where(rows.id == bindparam("id"))
+def _with_writes(*conditions: ColumnElement[bool]) -> CompoundSelect[Any]:
+    """The newest checkpoint that meets the conditions, and its writes."""
+    ns = rows.ns == bindparam("ns")
+    head = (
+        select(rows.id, rows.slot, rows.data, *checkpoint_threads.c)
+        .join_from(checkpoints, checkpoint_threads, rows.thread == checkpoint_threads.c.thread)
+        .where(rows.thread == key_of(bindparam("thread_id")), of_kind(CHECKPOINT), ns, *conditions)
+        .order_by(rows.id.desc())
+        .limit(literal_column("1"))
+        .cte("head")
+    )
+    writes = select(rows.id, rows.slot, rows.data, rows.thread, null(), null()).where(
+        rows.thread == select(head.c.thread).scalar_subquery(),
+        of_kind(WRITE),
+        ns,
+        rows.id == select(head.c.id).scalar_subquery(),
+    )
+    return union_all(select(head), writes)
+
+
+_LATEST = _with_writes()
+_NAMED = _with_writes(rows.id == bindparam("id"))
 _AMONG = select(rows.id, rows.slot, rows.data).where(
     rows.thread == bindparam("thread"),
     rows.kind == bindparam("kind"),

@@ -97,7 +97,8 @@ def prunable(connection: Connection, thread: int, age: float | None) -> set[Key]
 
 def delete_checkpoints(connection: Connection, thread: int, keys: Collection[Key]) -> None:
     lock_thread(connection, threads.c.key == thread)
-    _delete(connection, thread, keys, of_kind(CHECKPOINT, WRITE))
+    for kind in (CHECKPOINT, WRITE):
+        _delete(connection, thread, keys, of_kind(kind))
 
 
 def sweep_values(connection: Connection, thread: int) -> None:

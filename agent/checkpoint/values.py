@@ -98,12 +98,13 @@ class Encoder:
         )
 
     def _holds_a_list(self, value: dict[Any, Any]) -> bool:
-        return len(value) <= _FEW and any(
+        if len(value) > _FEW or any(type(key) is not str for key in value):
+            return False  # on its own, a key that is a tuple would come back as a list
+        return any(
             self._is_in_journal(item) or self._is_worth_splitting(item)
             if isinstance(item, list)
             else type(item) is dict and self._holds_a_list(item)
-            for key, item in value.items()
-            if type(key) is str
+            for item in value.values()
         )
 
     def _sliced(self, value: list[Any]) -> Node:

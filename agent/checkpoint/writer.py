@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,6 +37,8 @@ THREAD_KEY = "__turnkeep_thread_key"
 """In `configurable`: the key of the thread's row. If that row is gone, a put is dropped."""
 
 _TIPS_PER_THREAD = 64
+# Values that have left the state often come back, and sending a stored one costs a second try.
+_SPARE_DIGESTS = 256
 
 
 class Tip(NamedTuple):
@@ -80,13 +82,12 @@ class Writer:
         # A cipher gives other bytes each time, so no item would ever be shared.
         return self._serde.dumps_typed("probe") == self._serde.dumps_typed("probe")
 
-    def saw_latest(self, head: Head, versions: ChannelVersions, digests: Iterable[bytes]) -> None:
+    def saw_latest(self, head: Head, versions: ChannelVersions, digests: Collection[bytes]) -> None:
         stored = head.stored
         known = self._known_as(stored.thread_id, stored.thread, head.generation)
-        if stored.ns:
-            known.digests.update(digests)
-        else:
-            known.digests = set(digests)
+        if not stored.ns and len(known.digests) > len(digests) + _SPARE_DIGESTS:
+            known.digests = set()
+        known.digests.update(digests)
         known.set_tip(stored.ns, Tip(stored.id, dict(versions), stored.body.channels))
 
     async def put(

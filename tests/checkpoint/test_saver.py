@@ -17,8 +17,10 @@ from langgraph.types import Command, Interrupt, interrupt
 from pydantic import BaseModel
 
 from agent import ConfigurationError, InvalidInput, Settings, StorageError, build_agent, build_saver
-from agent.checkpoint import THREAD_KEY
-from agent.checkpoint.compression import decompress
+from agent.checkpoint import THREAD_KEY, commits
+from agent.checkpoint.compression import compress, decompress
+from agent.checkpoint.queries import read_head
+from agent.db import Database
 from tests.checkpoint.graphs import (
     Log,
     asker,
@@ -132,6 +134,39 @@ async def test_a_message_that_is_edited_in_place_is_stored_as_edited(settings):
         state = await graph.ainvoke(say("hi"), on(), durability="sync")
     state["messages"][0].content = "not stored"
     assert (await graph.aget_state(on())).values["messages"][0].text == "hi!!"
+
+
+async def test_a_tuple_key_beside_a_list_of_messages_comes_back(settings):
+    value = {(1, 2): "cell", "messages": [HumanMessage("hi", id="1")]}
+    await keeper(build_saver(settings)).ainvoke({"value": value}, on("t"))
+    assert (await keeper(build_saver(settings)).aget_state(on("t"))).values == {"value": value}
+
+
+async def test_a_value_that_returns_to_the_state_is_not_sent_again(settings, monkeypatch):
+    sent = []
+    monkeypatch.setattr(commits, "compress", lambda packed: sent.append(packed) or compress(packed))
+    graph = keeper(build_saver(settings))
+    for letter in "abcab":
+        await graph.ainvoke({"value": letter * 500}, on("t"), durability="exit")
+    assert len(sent) == 3
+
+
+async def test_postgres_finds_the_latest_checkpoint_without_walking_the_thread(postgres_url):
+    settings = Settings(database_url=postgres_url)
+    await seen(chat(build_saver(settings)))
+    past = """INSERT INTO turnkeep_checkpoints (thread, kind, ns, id, slot, data)
+        SELECT key, 0, '', '0' || n, '', '' FROM turnkeep_threads, generate_series(1, 5000) n"""
+    pages = "SELECT pg_stat_get_xact_blocks_fetched('turnkeep_checkpoints_pkey'::regclass)"
+
+    def pages_read(connection):
+        for _ in range(12):  # until Postgres settles on a plan, while the table is small
+            read_head(connection, "t", "", None)
+        connection.exec_driver_sql(past)
+        before = connection.exec_driver_sql(pages).scalar()
+        assert read_head(connection, "t", "", None)
+        return connection.exec_driver_sql(pages).scalar() - before
+
+    assert await Database(settings).write(pages_read) < 12
 
 
 async def test_history_longer_than_a_page(saver):
