@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypedDict
@@ -33,6 +34,7 @@ from tests.checkpoint.graphs import (
     stored_bytes,
 )
 from tests.support.models import FunctionModel
+from tests.support.servers import wait_until
 from tests.support.talk import on, say, transcript
 
 built = []
@@ -363,6 +365,31 @@ async def test_pruning_while_turns_run_loses_nothing(database_url):
         await pruner.aprune(list("abc"))
     await talking
     assert [await seen(chat(build_saver(settings)), thread_id=t) for t in "abc"] == [17] * 3
+
+
+async def test_a_put_and_an_erasure_do_not_deadlock(postgres_url):
+    settings = Settings(database_url=postgres_url)
+    saver, database = build_saver(settings), Database(settings)
+    await seen(chat(saver), "long " * 100)
+    latest = await saver.aget_tuple(on("t"))
+    has_begun = threading.Event()
+
+    def erase_once_the_put_waits(connection):
+        connection.exec_driver_sql("SELECT FROM turnkeep_threads FOR UPDATE")
+        has_begun.set()
+        waiting = (
+            "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+        )
+        wait_until(lambda: connection.exec_driver_sql(waiting).scalar())
+        connection.exec_driver_sql("SELECT FROM turnkeep_checkpoint_threads FOR UPDATE NOWAIT")
+        connection.exec_driver_sql("DELETE FROM turnkeep_threads")
+
+    async def put():
+        await asyncio.to_thread(has_begun.wait, 30)
+        await saver.aput(latest.config, latest.checkpoint | {"id": "next"}, {}, {})
+
+    await asyncio.gather(database.write(erase_once_the_put_waits), put())
+    assert len([found async for found in saver.alist(on("t"))]) <= 1
 
 
 async def test_pruning_by_age_counts_in_a_dry_run(saver):

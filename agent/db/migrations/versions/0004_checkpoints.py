@@ -9,15 +9,17 @@ revision = "0004"
 down_revision = "0003"
 
 
-def _thread() -> sa.Column[int]:
-    thread = sa.ForeignKey("turnkeep_threads.key", ondelete="CASCADE")
-    return sa.Column("thread", sa.BigInteger, thread, primary_key=True)
+def _thread() -> tuple[sa.Column[int], sa.ForeignKeyConstraint]:
+    # Postgres checks foreign keys in the order they were made. This one must lock first, as an
+    # erasure starts at the thread's row, or the two deadlock.
+    thread = sa.ForeignKeyConstraint(["thread"], ["turnkeep_threads.key"], ondelete="CASCADE")
+    return sa.Column("thread", sa.BigInteger, primary_key=True), thread
 
 
 def upgrade() -> None:
     op.create_table(
         "turnkeep_checkpoint_threads",
-        _thread(),
+        *_thread(),
         sa.Column("token", sa.BigInteger, nullable=False),
         sa.Column("generation", sa.Integer, nullable=False),
         sa.UniqueConstraint("thread", "generation"),
@@ -25,7 +27,7 @@ def upgrade() -> None:
     sorted_text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
     op.create_table(
         "turnkeep_checkpoints",
-        _thread(),
+        *_thread(),
         sa.Column("at", sa.Double, nullable=False, server_default=Now()),
         sa.Column("generation", sa.Integer),
         sa.Column("kind", sa.SmallInteger, primary_key=True, autoincrement=False),
