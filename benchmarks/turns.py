@@ -31,6 +31,11 @@ from tests.support.servers import Redis
 BLOCK = 5
 WARM_UP_BLOCKS = 12  # until the window is full and the first batch is indexed
 PEER = "stock"
+VARIANTS: dict[str, dict[str, Any]] = {
+    "With a user id, so with a profile": {"user_id": "ann"},
+    "Streaming messages": {"streams": True},
+    "Streaming, and a checkpoint each step": {"streams": True, "durability": "async"},
+}
 
 
 @dataclass
@@ -134,9 +139,13 @@ async def one_thread(new_url: NewUrl, redis_url: str, blocks: int) -> dict[str, 
     return medians
 
 
-async def with_model(new_url: NewUrl, title: str, model: InstantModel, blocks: int) -> None:
+async def variant(
+    new_url: NewUrl, title: str, model: InstantModel, blocks: int, **options: Any
+) -> None:
     async with AsyncExitStack() as stack:
         pair = {"turnkeep": ours(new_url(), model), PEER: await stock(stack, new_url(), model)}
+        for contender in pair.values():
+            contender.options = options
         await race(pair, 1 if model.seconds else WARM_UP_BLOCKS)
         await race(pair, blocks)
     medians = (f"{name} {statistics.median(c.milliseconds):.1f}" for name, c in pair.items())
@@ -182,9 +191,11 @@ async def main(quick: bool, plot_file: str | None) -> None:
             print(f"\n{name}")
             medians[name] = await one_thread(new_url, redis.url, 10 if quick else 80)
             await fifty_threads(new_url, 1 if quick else 3)
-            await with_model(new_url, "No tool", InstantModel(calls_tool=False), 5 if quick else 40)
+            await variant(new_url, "No tool", InstantModel(calls_tool=False), 5 if quick else 40)
+            for title, options in VARIANTS.items():
+                await variant(new_url, title, InstantModel(), 5 if quick else 40, **options)
             if not quick:
-                await with_model(new_url, "A 500 ms model", InstantModel(seconds=0.5), 2)
+                await variant(new_url, "A 500 ms model", InstantModel(seconds=0.5), 2)
     if plot_file:
         plot(medians, plot_file)
 

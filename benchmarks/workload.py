@@ -79,7 +79,8 @@ class InstantModel(BaseChatModel):
 
     def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
         if not self.has_tools:
-            reply = AIMessage(prose.take(SUMMARY_CHARS))
+            asks_for_facts = "JSON" in messages[0].text[:2000]
+            reply = AIMessage("{}" if asks_for_facts else prose.take(SUMMARY_CHARS))
         elif isinstance(messages[-1], ToolMessage) or not self.calls_tool:
             reply = AIMessage(prose.take(ANSWER_CHARS))
         else:
@@ -93,12 +94,18 @@ class InstantModel(BaseChatModel):
         return self._generate(messages)
 
 
-async def take_turn(graph: Any, thread_id: str, **options: Any) -> dict[str, Any]:
+async def take_turn(
+    graph: Any, thread_id: str, user_id: str | None = None, streams: bool = False, **options: Any
+) -> None:
     message = HumanMessage(prose.take(MESSAGE_CHARS), id=str(uuid.uuid4()))
-    config = {"configurable": {"thread_id": thread_id}}
-    state = await graph.ainvoke({"messages": [message]}, config, **options)
-    assert len(state["messages"][-1].content) == ANSWER_CHARS, "the turn ended with no answer"
-    return state
+    given = {"messages": [message]}
+    config = {"configurable": {"thread_id": thread_id} | ({"user_id": user_id} if user_id else {})}
+    if streams:
+        stream = graph.astream(given, config, stream_mode="messages", **options)
+        said = [message async for message, _ in stream]
+    else:
+        said = (await graph.ainvoke(given, config, **options))["messages"]
+    assert len(said[-1].content) == ANSWER_CHARS, "the turn ended with no answer"
 
 
 def stock_agent(
