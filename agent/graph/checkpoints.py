@@ -63,6 +63,9 @@ async def named_checkpoint(saver: Saver | None, request: Request, state: ThreadS
         return Named(interrupts)
     if position is None:
         raise NotFound(f"Checkpoint {request.checkpoint_id!r} is not in this thread's journal.")
+    if interrupts and request.is_from_server and request.messages and state.is_live(position):
+        # A tab that has not seen an operator's decision means to go on, not to go back.
+        return Named(interrupts)
     return Named(interrupts, position, Parent.of(saved.checkpoint, saved.metadata))
 
 

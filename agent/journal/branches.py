@@ -18,10 +18,11 @@ from agent.journal.store import Journal, write_draft
 from agent.journal.vocabulary import MESSAGE_KINDS, Kind, Phase
 
 
-def rewind(connection: Connection, draft: Draft, seq: int) -> None:
+def rewind(connection: Connection, draft: Draft, seq: int, *, revives: bool = True) -> None:
     """Make the conversation as it stood after record `seq` the live branch.
 
     The ledger is not rewound: a call that was open then, and has ended since, keeps its result.
+    Without `revives`, what has been discarded since stays so.
     """
     then = read_thread_at(connection, draft.before, seq)
     state = draft.state
@@ -43,7 +44,10 @@ def rewind(connection: Connection, draft: Draft, seq: int) -> None:
     state.summary, state.summary_seq = then.summary, then.summary_seq
     state.rounds, state.paused_at = then.rounds, None
     state.watched = then.watched | state.watched  # the older window needs its news again
-    _discard(connection, draft, [*then.discarded, (seq + 1, state.seq)])
+    spans = [*then.discarded, (seq + 1, state.seq), *([] if revives else state.discarded)]
+    _discard(connection, draft, spans)
+    if not revives:
+        _drop_discarded(state)
     draft.branch(Phase.IDLE if then.phase is Phase.IDLE else Phase.ABANDONED)
 
 
@@ -65,6 +69,17 @@ def _discard(connection: Connection, draft: Draft, spans: Iterable[Span]) -> Non
             state.watched[key] = call
         elif key in state.watched and not draft.before.is_live(call.reply_seq):
             del state.watched[key]  # its branch is live again
+
+
+def _drop_discarded(state: ThreadState) -> None:
+    """A result goes with its reply: after a fork into a batch, its own record is off the branch."""
+    kept, is_live = [], True
+    for stored in state.window:
+        if stored.message.type != "tool":
+            is_live = state.is_live(stored.seq)
+        if is_live:
+            kept.append(stored)
+    state.window = kept
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
@@ -115,14 +130,15 @@ def _undo_run(connection: Connection, draft: Draft, run_id: str) -> None:
     )
     if connection.scalar(later_turns.limit(1)) is None:
         state.run_id = None
-        rewind(connection, draft, own[0].seq - 1)
+        has_forked = any(record.kind is Kind.BRANCH for record in own)
+        rewind(connection, draft, own[0].seq - 1, revives=has_forked)
         return
     # Later turns stand, so only this run's turn goes: whole, to keep calls with their results.
     of_turn = (rows.c.thread == state.key) & (rows.c.turn == own[-1].turn)
     bounds = select(func.min(rows.c.seq), func.max(rows.c.seq)).where(of_turn)
     first, last = connection.execute(bounds).one()
-    state.window = [stored for stored in state.window if not first <= stored.seq <= last]
     _discard(connection, draft, [*state.discarded, (first, last)])
+    _drop_discarded(state)
     draft.branch(state.phase)
 
 

@@ -223,3 +223,21 @@ async def test_a_double_click_does_not_approve_the_next_call(chat):
         await chat.approve(wait=False)
     assert (await chat.client.threads.get(chat.id))["status"] == "interrupted"
     assert len(chat.effects()) == 1
+
+
+async def test_a_tab_that_missed_the_approval_takes_nothing_back(chat):
+    await chat.send("!refund")
+    shown = (await chat.state())["checkpoint"]
+    await chat.approve()
+    await chat.send("thanks", checkpoint=shown)
+    assert chat.transcript()[-3:] == ["results: refund done", "thanks", "echo: thanks"]
+
+
+async def test_a_deleted_run_stays_deleted_when_a_later_one_goes(server):
+    chat = Chat(server)
+    for text in ("one", "two", "three"):
+        await chat.send(text)
+    newest, _, oldest = await chat.client.runs.list(chat.id)
+    for run in (oldest, newest):
+        await chat.client.runs.delete(chat.id, run["run_id"])
+    assert chat.transcript() == texts((await chat.state())["values"]) == ["two", "echo: two"]
