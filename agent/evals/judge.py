@@ -83,7 +83,8 @@ def _read_scores(reply: str) -> tuple[Scores, str | None]:
         found = json.loads(reply[reply.index("{") : reply.rindex("}") + 1], strict=False)
     except ValueError:
         raise ModelError(f"The judge's reply is not one JSON object: {quoted}") from None
-    fields = {name.casefold(): value for name, value in found.items()}
+    # `true` would pass for a score of 1.
+    fields = {name.casefold(): value for name, value in found.items() if value is not True}
     try:
         scores = Scores.model_validate(fields)
     except ValidationError as error:

@@ -255,6 +255,7 @@ async def test_judged_failed_and_unjudged_cases_are_counted_apart(agent):
         "middling": scores(3, 3, 3, 3),
         "prose": "Five stars.",
         "off the scale": scores(accuracy=9),
+        "no number": scores(accuracy=True),
         "incomplete": '{"relevance": 5}',
     }
     judge = FunctionModel(lambda m: replies[json.loads(m[-1].text)["conversation"][0]["user"]])
@@ -262,11 +263,11 @@ async def test_judged_failed_and_unjudged_cases_are_counted_apart(agent):
 
     run = await evaluate(agent, cases, judge=judge)
 
-    assert [c.passed for c in run.cases] == [True, False, False, None, None, None, None]
-    assert (run.summary.judged, run.summary.judge_failed, run.summary.no_judge) == (3, 4, 0)
+    assert [c.passed for c in run.cases] == [True, False, False, *[None] * 5]
+    assert (run.summary.judged, run.summary.judge_failed, run.summary.no_judge) == (3, 5, 0)
     assert run.summary.mean_scores["accuracy"] == pytest.approx((5 + 2 + 3) / 3)
     assert "Five stars." in run.cases[3].judge_error
-    assert "raises" in run.cases[6].judge_error
+    assert "raises" in run.cases[-1].judge_error
     assert "Say it back." in judge.requests[0][-1].text
     lenient = Thresholds(min_mean=3, min_each=2)
     assert (await evaluate(agent, cases[:3], judge=judge, thresholds=lenient)).summary.passed == 3
