@@ -42,6 +42,8 @@ async def test_by_default_forty_messages_become_a_summary_and_twenty(database_ur
     assert (len(state["messages"]), state["summary"]) == (20, "the gist")
     asked = utility.requests[0][-1].text
     assert "message 9" in asked and "message 10" not in asked
+    # A small model answers a request that ends with the conversation, and summarises nothing.
+    assert asked.splitlines()[-1].startswith("Summarize")
 
     await talk(build_agent(model, settings=settings, utility_model=utility), range(20, 30))
     assert "the gist" in model.requests[20][0].text
