@@ -169,7 +169,9 @@ async def fifty_threads(new_url: NewUrl, rounds: int) -> None:
 def plot(medians: dict[str, dict[str, float]], path: str) -> None:
     import matplotlib.pyplot as pyplot
 
-    figure, panels = pyplot.subplots(1, 2, figsize=(9, 2.9), sharex=True, sharey=True)
+    figure, panels = pyplot.subplots(
+        1, 2, figsize=(9, 3.1), sharex=True, sharey=True, layout="constrained"
+    )
     for panel, (database, taken) in zip(panels, medians.items(), strict=True):
         loses_turns = ["exit" in name for name in taken]
         colours = ["#1f6feb" if name.startswith("turnkeep") else "#8c959f" for name in taken]

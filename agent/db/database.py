@@ -28,8 +28,8 @@ _STUCK_SECONDS = 0.25
 class Database:
     """Opens nothing until first used, and needs no closing.
 
-    Each call fails with `StorageError` after `database_timeout_seconds`. Jobs that grow with the
-    data pass `slow=True`, and have no limit.
+    A call fails with `StorageError` once the database has been silent for
+    `database_timeout_seconds`. Jobs that grow with the data pass `slow=True`, and have no limit.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -78,6 +78,9 @@ class Database:
         workers.submit(job)
         try:
             answered = await settled(job.future, None if slow else self._timeout)
+            # Time spent in our own queue, while that moves, is not the database's.
+            while not answered and (left := self._timeout - workers.silence(job)) > 0:
+                answered = await settled(job.future, left)
         except asyncio.CancelledError:
             # A write under way ends first, so that the caller's clean-up sees its outcome.
             if not job.future.cancel() and (job.writes or job.rows):

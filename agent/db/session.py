@@ -26,6 +26,8 @@ class Job:
     work: Callable[[Connection], Any] | None = None
     writes: bool = False
     rows: Sequence[Rows] = ()
+    answered_before: float | None = None
+    """Once the job has started: when the database had last answered."""
     future: Future[Any] = field(default_factory=Future)
 
 
@@ -35,21 +37,20 @@ class Session:
         self._connection: Connection | None = None
         self._may_repeat = True
 
-    def run(self, jobs: Sequence[Job]) -> None:
-        """Run one job, or several jobs' inserts as one commit."""
+    def run(self, jobs: Sequence[Job]) -> bool:
+        """Run one job, or several jobs' inserts as one commit. False if the database failed."""
         try:
             result = self._with_reconnect(jobs)
         except Exception as error:
             if len(jobs) > 1 and not isinstance(error, StorageError):
                 # A collision must fail only its own job.
-                self.run(jobs[: len(jobs) // 2])
-                self.run(jobs[len(jobs) // 2 :])
-            else:
-                for job in jobs:
-                    job.future.set_exception(error)
-        else:
+                return self.run(jobs[: len(jobs) // 2]) & self.run(jobs[len(jobs) // 2 :])
             for job in jobs:
-                job.future.set_result(result)
+                job.future.set_exception(error)
+            return not isinstance(error, StorageError)
+        for job in jobs:
+            job.future.set_result(result)
+        return True
 
     def close(self) -> None:
         if self._connection is not None:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+import time
 from queue import Empty, SimpleQueue
 
 from agent.db.engine import Connector
@@ -24,6 +25,7 @@ class Workers:
         self._lock = threading.Lock()
         self._threads = 0
         self._idle = 0
+        self._answered_at = 0.0
 
     def submit(self, job: Job) -> None:
         if self._pid != os.getpid():  # forked: the threads stayed with the parent
@@ -34,6 +36,11 @@ class Workers:
                 self._idle += 1
                 threading.Thread(target=self._serve, name="turnkeep-db", daemon=True).start()
             self._queue.put(job)
+
+    def silence(self, job: Job) -> float:
+        """For how many seconds the database has answered neither `job` nor any job before it."""
+        answered_at = self._answered_at if job.answered_before is None else job.answered_before
+        return time.monotonic() - answered_at
 
     def stop(self) -> None:
         """Let go of the connections once the queue is empty. A later job opens new ones."""
@@ -58,8 +65,12 @@ class Workers:
             taken.append(self._queue.get())
         # A job whose caller has given up must not land behind its back.
         wanted = (job for job in taken if job and job.future.set_running_or_notify_cancel())
-        for _, jobs in itertools.groupby(wanted, lambda job: job.work):
-            session.run(list(jobs))
+        for _, group in itertools.groupby(wanted, lambda job: job.work):
+            jobs = list(group)
+            for job in jobs:
+                job.answered_before = self._answered_at
+            if session.run(jobs):
+                self._answered_at = time.monotonic()
         with self._lock:
             if (not taken or taken[-1] is _STOP) and self._queue.empty():
                 self._threads -= 1

@@ -41,7 +41,9 @@ def look_up(connection: Connection, state: ThreadState, request: Request) -> Kno
     said = [message for message in request.messages if isinstance(message, HumanMessage)]
     for ids in in_slices({message.id for message in said}):
         conditions = (journal.c.message_id.in_(ids), journal.c.revision.is_not(None))
-        for record in find_records(connection, state.key, *conditions, journal.c.seq <= state.seq):
+        for record in find_records(connection, state.key, *conditions):
+            if record.seq > state.seq:
+                break  # added since the thread was read, which the commit will find out
             known.by_id.setdefault(record.message.id if record.message else None, []).append(record)
     if len(said) > 1 and request.made_up_ids:
         query = select(journal).where(

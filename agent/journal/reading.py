@@ -48,8 +48,9 @@ def in_slices(values: Collection[T], size: int = 5000) -> Iterator[Sequence[T]]:
 def find_records(
     connection: Connection, thread: int, *conditions: ColumnElement[bool]
 ) -> list[Record]:
-    query = select(journal).where(journal.c.thread == thread, *conditions).order_by(journal.c.seq)
-    return [Record.from_row(row) for row in connection.execute(query)]
+    """In order. Sorted here, as ORDER BY makes SQLite walk the thread rather than use an index."""
+    rows = connection.execute(select(journal).where(journal.c.thread == thread, *conditions))
+    return sorted(map(Record.from_row, rows), key=lambda record: record.seq)
 
 
 def records_at(connection: Connection, thread: int, seqs: Collection[int]) -> dict[int, Record]:

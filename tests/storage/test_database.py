@@ -4,12 +4,14 @@ import pkgutil
 import sqlite3
 import subprocess
 import sys
+import time
+from collections import Counter
 from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import Engine, event, text
 
 from agent import ConfigurationError, Settings, StorageError, ThreadBusy
 from agent.db import Database, schema
@@ -149,3 +151,32 @@ print(answer(graph.invoke(say("four"), on())))
     )
     assert (ended.returncode, ended.stdout) == (0, "echo: four\n")
     assert "Traceback" not in ended.stderr
+
+
+async def test_a_long_queue_that_moves_is_no_timeout(database_url):
+    settings = Settings(database_url=database_url, database_connections=1)
+    await Database(settings).read(lambda c: None)  # the migration is not what is timed
+    database = Database(settings.model_copy(update={"database_timeout_seconds": 1}))
+    await asyncio.gather(*(database.read(lambda c: time.sleep(0.05)) for _ in range(30)))
+    with pytest.raises(StorageError, match="no answer"):
+        await database.read(lambda c: time.sleep(1.5))
+
+
+async def test_a_first_turn_does_no_more_work_in_sql_on_a_long_thread(sqlite_url):
+    graph = World().agent(sqlite_url)
+    for thread, turns in {"short": 41, "long": 341}.items():
+        for _ in range(turns):
+            await graph.ainvoke(say("hi"), on(thread))
+    await graph.memory.settle()
+    steps = Counter()
+
+    def count_steps(connection, _):
+        connection.set_progress_handler(lambda: steps.update([thread]), 10)
+
+    event.listen(Engine, "connect", count_steps)
+    try:
+        for thread in ("short", "long"):
+            await World().agent(sqlite_url).ainvoke(say("hi"), on(thread))
+    finally:
+        event.remove(Engine, "connect", count_steps)
+    assert 0 < steps["long"] < steps["short"] * 1.2
