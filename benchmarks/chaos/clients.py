@@ -13,7 +13,6 @@ from benchmarks.chaos.worker import LEASE_SECONDS
 # A client gives up on a worker before a frozen one thaws, and on a thread after this long.
 _PATIENCE_SECONDS = LEASE_SECONDS * 2.5
 _STUCK_SECONDS = 60
-_REFUSED_FOR_GOOD = "BadRequest"
 
 
 @dataclass
@@ -59,7 +58,7 @@ class Client:
         request = {"do": "send", "id": name, "text": script.question(name, last)}
         deadline, patience = time.monotonic() + _STUCK_SECONDS, _PATIENCE_SECONDS
         while "value" not in (reply := await self._ask(request, patience)):
-            if _REFUSED_FOR_GOOD in reply["error"] or time.monotonic() > deadline:
+            if time.monotonic() > deadline:
                 self._log.stuck.add(self._thread)
                 return
             request["do"], patience = "retry", patience + 1
