@@ -1,6 +1,7 @@
 """`turnkeep demo`. Run as a module, this is the child process that the demo kills."""
 
 import asyncio
+import logging
 import subprocess
 import sys
 import tempfile
@@ -36,6 +37,7 @@ def _agent(folder: Path, shop: Shop) -> Agent:
 @runs_async
 async def demo() -> None:
     """Kill a process in the middle of a refund, and recover. Needs no key, and leaves no file."""
+    logging.getLogger("turnkeep").setLevel(logging.ERROR)  # the recovery is told below
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
         shop = Shop(str(folder / "shop.db"))
