@@ -12,6 +12,7 @@ from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde._msgpack import SAFE_MSGPACK_TYPES
 
 from agent.errors import ConfigurationError, StorageError
+from agent.journal.messages import unvalidated
 
 ClassName = tuple[str, ...]
 
@@ -108,13 +109,4 @@ def _message(name: str, fields: dict[str, Any]) -> BaseMessage:
     message_class = _MESSAGES[name]
     if fields.keys() != _MESSAGE_FIELDS[name]:  # from another version of LangChain
         return message_class(**fields)
-    message = message_class.__new__(message_class)
-    message.__setstate__(
-        {
-            "__dict__": fields,
-            "__pydantic_fields_set__": set(fields),
-            "__pydantic_extra__": {},
-            "__pydantic_private__": None,
-        }
-    )
-    return message
+    return unvalidated(message_class, fields, fields)

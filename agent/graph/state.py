@@ -7,7 +7,7 @@ from langchain_core.messages import AnyMessage, BaseMessage
 from langgraph.types import Overwrite
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
-from agent.journal.messages import JournalMessages, Stored
+from agent.journal.messages import JournalMessages, Stored, unvalidated
 from agent.journal.state import ThreadState
 from agent.text import storable
 
@@ -87,13 +87,4 @@ def _own_copy(message: BaseMessage) -> BaseMessage:
     for name in ("content", "tool_calls", "additional_kwargs"):
         if type(value := fields.get(name)) in (list, dict):
             fields[name] = storable(value) if value else type(value)()
-    twin = object.__new__(type(message))
-    twin.__setstate__(
-        {
-            "__dict__": fields,
-            "__pydantic_fields_set__": set(message.__pydantic_fields_set__),
-            "__pydantic_extra__": {},
-            "__pydantic_private__": None,
-        }
-    )
-    return twin
+    return unvalidated(type(message), fields, message.__pydantic_fields_set__)

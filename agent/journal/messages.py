@@ -95,6 +95,22 @@ def fit_to_store(message: BaseMessage, message_id: str) -> BaseMessage:
     return message_class(storable(message.content), id=storable(message_id), **storable(fields))
 
 
+def unvalidated(
+    message_class: type[BaseMessage], fields: dict[str, Any], fields_set: Iterable[str]
+) -> BaseMessage:
+    """A message from all the fields of a valid one, far faster than pydantic would make it."""
+    message = object.__new__(message_class)
+    message.__setstate__(
+        {
+            "__dict__": fields,
+            "__pydantic_fields_set__": set(fields_set),
+            "__pydantic_extra__": {},
+            "__pydantic_private__": None,
+        }
+    )
+    return message
+
+
 def message_columns(message: BaseMessage) -> dict[str, Any]:
     extras = _given_fields(message)
     content = message.content
