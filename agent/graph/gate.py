@@ -50,6 +50,14 @@ class _Held(Exception):
     """The answer depends on a turn that is still running."""
 
 
+def check_owner(request: Request, state: ThreadState) -> None:
+    if not state.key or request.user_id in (None, state.user_id):
+        return
+    # An operator decides and resumes on anyone's thread, but does not speak in it.
+    if not (request.caller.is_signed_in and request.caller.is_operator) or request.messages:
+        raise NotAllowed(f"Thread {state.thread_id!r} belongs to another user.")
+
+
 def refuse_while_waiting(state: ThreadState) -> None:
     """A new message must not sweep away an approval that can still be given."""
     waiting = state.calls_with(Status.AWAITING_APPROVAL)
@@ -83,7 +91,7 @@ class Gate:
             except Conflict:
                 pass
         state = await self._journal.load(self._request.thread_id)
-        self._check_owner(state)
+        check_owner(self._request, state)
         self._named = await named_checkpoint(self._saver, self._request, state)
         pause = _FIRST_PAUSE
         while True:
@@ -95,7 +103,7 @@ class Gate:
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
             state = await self._journal.load(state.thread_id, state)
-            self._check_owner(state)
+            check_owner(self._request, state)
 
     def _trusted_state(self) -> ThreadState | None:
         """The usual request needs no read: if the thread moved or the id is known, it collides."""
@@ -110,14 +118,6 @@ class Gate:
             and [type(message) for message in request.messages] == [HumanMessage]
         )
         return state if is_usual else None
-
-    def _check_owner(self, state: ThreadState) -> None:
-        request = self._request
-        if not state.key or request.user_id in (None, state.user_id):
-            return
-        # An operator decides and resumes on anyone's thread, but does not speak in it.
-        if not (request.caller.is_signed_in and request.caller.is_operator) or request.messages:
-            raise NotAllowed(f"Thread {state.thread_id!r} belongs to another user.")
 
     async def _judge(self, state: ThreadState) -> Admission:
         request = self._request

@@ -13,10 +13,11 @@ from langgraph_api.command import map_cmd  # type: ignore[import-untyped]
 from langgraph_sdk import get_client
 from langgraph_sdk.errors import NotFoundError
 
-from agent.errors import NotAllowed, NotFound, StaleDecision
+from agent.errors import NotFound, StaleDecision
 from agent.graph.arrival import look_up, sort_out
+from agent.graph.checkpoints import latest_checkpoint
 from agent.graph.compiled import Agent
-from agent.graph.gate import refuse_while_waiting
+from agent.graph.gate import check_owner, refuse_while_waiting
 from agent.graph.request import Request, read_config, read_input
 from agent.journal.draft import Draft
 from agent.journal.state import ThreadState
@@ -51,14 +52,13 @@ async def _may_fork(agent: Agent, request: Request) -> bool:
     """Naming the latest checkpoint is no fork. With a foreign checkpointer, only the gate knows."""
     if request.checkpoint_id is None:
         return False
-    at = {"thread_id": request.thread_id, "checkpoint_ns": ""}
-    latest = await agent.parts.saver.aget_tuple({"configurable": at})
-    return latest is None or latest.checkpoint["id"] != request.checkpoint_id
+    latest = await latest_checkpoint(agent.parts.saver, request.thread_id)
+    return latest is None or latest.id != request.checkpoint_id
 
 
 async def _screen_on_thread(agent: Agent, request: Request, state: ThreadState) -> None:
-    if request.messages and state.key and request.user_id not in (None, state.user_id):
-        raise NotAllowed(f"Thread {state.thread_id!r} belongs to another user.")
+    if request.messages:
+        check_owner(request, state)
     decides = request.resume is not None and not request.cancels
     if decides and state.phase is Phase.IDLE:
         raise StaleDecision("The thread is not waiting for a decision.")
